@@ -13,6 +13,7 @@ from pathlib import Path
 SRC = Path(__file__).resolve().parent / "src"
 OUT = Path(sys.argv[1]).resolve()
 LIB, BIN, INCLUDE, WORK = (OUT / name for name in ("lib", "bin", "include", "work"))
+WITHOUT_NVML = OUT / "lib-without-nvml"
 CC = [
     os.environ.get("CC", "cc"),
     "-std=gnu11",
@@ -44,6 +45,7 @@ def run(*command):
         [str(word) for word in command],
         stdout=subprocess.PIPE,
         text=True,
+        check=False,
         env={**os.environ, "TMPDIR": str(WORK), "LC_ALL": "C"},
     )
     if done.returncode:
@@ -69,7 +71,7 @@ def link(path, target):
 def functions(*nm_args):
     """Maps each global function that nm lists to its symbol version, or to ''."""
     listing = run("nm", "--defined-only", *nm_args)
-    return dict(re.findall(r" [TW] (\w+)(?:@@(\S+))?$", listing, re.M))
+    return dict(re.findall(r" [TW] (\w+)(?:@@(\S+))?$", listing, re.MULTILINE))
 
 
 def compile_sources(*patterns):
@@ -158,23 +160,26 @@ def mirror(source, target):
             link(target / child.name, LIB / child.name if (LIB / child.name).exists() else child)
 
 
-def build_redirects():
-    """The two ways in which run.sh can make torch load the stand-ins."""
-    quoted = str(LIB).replace("\\", "\\\\").replace('"', '\\"')
+def build_auditor(folder):
+    """Builds the LD_AUDIT library that sends the loader to the stand-ins in this folder."""
+    quoted = str(folder).replace("\\", "\\\\").replace('"', '\\"')
     (WORK / "redirects.h").write_text(
         "".join(f'{{"{path.name}", "{quoted}/{path.name}"}},\n' for path in sorted(LIB.glob("lib*")))
     )
-    run(
-        *CC,
-        "-shared",
-        "-nostdlib",
-        "-fno-builtin",
-        "-fno-stack-protector",
-        SRC / "redirect.c",
-        "-o",
-        WORK / "redirect.so",
-    )
-    (WORK / "redirect.so").replace(LIB / "redirect.so")
+    freestanding = ("-nostdlib", "-fno-builtin", "-fno-stack-protector")
+    run(*CC, "-shared", *freestanding, SRC / "redirect.c", "-o", WORK / "redirect.so")
+    (WORK / "redirect.so").replace(folder / "redirect.so")
+
+
+def build_redirects():
+    """The two ways in which run.sh can make torch load the stand-ins, each with and without NVML."""
+    for path in LIB.glob("lib*"):
+        if path.name.startswith("libnvidia-ml"):
+            (WITHOUT_NVML / path.name).touch()  # an empty file fails to load, and so hides a real NVML too
+        else:
+            link(WITHOUT_NVML / path.name, path)
+    build_auditor(LIB)
+    build_auditor(WITHOUT_NVML)
 
     site = wheel_file("include/cuda_runtime_api.h").parents[3]
     for package in ("torch", "nvidia", "cusparselt"):
@@ -183,7 +188,7 @@ def build_redirects():
 
 
 def main():
-    for folder in (LIB, BIN, INCLUDE, WORK):
+    for folder in (LIB, WITHOUT_NVML, BIN, INCLUDE, WORK):
         folder.mkdir(parents=True, exist_ok=True)
     prepare_headers()
     machine, errors, client = (compile_sources(f"{name}.c") for name in ("machine", "errors", "client"))
@@ -192,7 +197,7 @@ def main():
     replace_wheel_library("libcudart", compile_sources("runtime_*.c") + client + errors, CUDA_NOOPS)
     replace_wheel_library("libcublas", compile_sources("cublas.c") + client, EVERYTHING)
     replace_wheel_library("libcublasLt", compile_sources("cublaslt.c"), EVERYTHING)
-    replace_wheel_library("libcudnn", compile_sources("cudnn.c"), EVERYTHING)
+    replace_wheel_library("libcudnn", compile_sources("cudnn.c") + client + machine, EVERYTHING)
     nvml = compile_sources("nvml.c") + machine
     shared_library("libnvidia-ml.so.1", nvml, {n: "" for n in functions(*nvml) if n.startswith("nvml")})
     run(*CC, SRC / "smi.c", *machine, "-o", WORK / "nvidia-smi")
