@@ -1,0 +1,21 @@
+//! Builds the shim, which the `leakline` binary carries inside it.
+
+use std::{env, path::PathBuf, process::Command};
+
+fn main() {
+    for input in ["shim", "trace/src", "Cargo.lock"] {
+        println!("cargo::rerun-if-changed={input}");
+    }
+    let target = env::var("TARGET").expect("cargo sets TARGET");
+    assert!(target.starts_with("x86_64-unknown-linux-gnu"), "leakline runs on x86-64 Linux with glibc, not {target}");
+    // A folder of its own, because the outer cargo holds the lock on the usual one.
+    let folder = PathBuf::from(env::var_os("OUT_DIR").expect("cargo sets OUT_DIR")).join("shim");
+    let status = Command::new(env::var_os("CARGO").expect("cargo sets CARGO"))
+        .args(["build", "--package", "leakline-shim", "--profile", "shim", "--target", &target, "--target-dir"])
+        .arg(&folder)
+        .env_remove("RUSTC_WORKSPACE_WRAPPER")
+        .status()
+        .expect("cargo can be run");
+    assert!(status.success(), "the shim did not build");
+    println!("cargo::rustc-env=LEAKLINE_SHIM={}", folder.join(target).join("shim/libleakline_shim.so").display());
+}

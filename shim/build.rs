@@ -1,0 +1,4 @@
+fn main() {
+    // Lazy binding would run the loader, on a small stack, in the middle of a hook.
+    println!("cargo::rustc-cdylib-link-arg=-Wl,-z,now,-z,nodelete,-Bsymbolic-functions");
+}

@@ -1,0 +1,61 @@
+//! Reads C++ objects through the kernel. Threads without the GIL may free them at any moment, and a
+//! read that fails or is stale must cost no more than a missed holder.
+
+use crate::sys::{self, PAGE};
+use std::fs::File;
+use std::os::unix::fs::FileExt;
+
+const SLOTS: usize = 512;
+
+pub struct Memory {
+    /// The page in each slot, and whether it could be read.
+    pages: Vec<(usize, bool)>,
+    bytes: Vec<u8>,
+    /// For sandboxes that forbid `process_vm_readv`.
+    fallback: Option<File>,
+    pid: i32,
+}
+
+impl Memory {
+    pub fn new() -> Memory {
+        Memory { pages: vec![(0, false); SLOTS], bytes: vec![0; SLOTS * PAGE], fallback: None, pid: sys::tid() as i32 }
+    }
+
+    fn page(&mut self, address: usize) -> Option<&[u8]> {
+        let (page, slot) = (address & !(PAGE - 1), address / PAGE % SLOTS);
+        let bytes = &mut self.bytes[slot * PAGE..][..PAGE];
+        if self.pages[slot].0 != page {
+            let local = libc::iovec { iov_base: bytes.as_mut_ptr().cast(), iov_len: PAGE };
+            let remote = libc::iovec { iov_base: page as _, iov_len: PAGE };
+            // SAFETY: the kernel writes only to `bytes`, and checks the source itself.
+            let copied =
+                self.fallback.is_none() && unsafe { libc::process_vm_readv(self.pid, &local, 1, &remote, 1, 0) } > 0;
+            if !copied && self.fallback.is_none() && matches!(sys::errno(), libc::EPERM | libc::ENOSYS) {
+                self.fallback = File::open("/proc/self/mem").ok();
+            }
+            let read =
+                copied || self.fallback.as_ref().is_some_and(|file| file.read_exact_at(bytes, page as u64).is_ok());
+            self.pages[slot] = (page, read);
+        }
+        self.pages[slot].1.then(|| &bytes[address - page..])
+    }
+
+    pub fn word(&mut self, address: usize) -> Option<usize> {
+        let bytes = is_pointer(address).then(|| self.page(address)).flatten()?;
+        Some(usize::from_ne_bytes(bytes[..8].try_into().ok()?))
+    }
+
+    /// As many of `count` words as can be read.
+    pub fn words(&mut self, address: usize, count: usize) -> Vec<usize> {
+        (0..count).map_while(|index| self.word(address + 8 * index)).collect()
+    }
+
+    pub fn text(&mut self, address: usize) -> Option<Vec<u8>> {
+        let byte = |offset| self.page(address.checked_add(offset)?).map(|bytes| bytes[0]).filter(|&byte| byte != 0);
+        Some((0..96).map_while(byte).collect()).filter(|text: &Vec<u8>| !text.is_empty())
+    }
+}
+
+pub fn is_pointer(word: usize) -> bool {
+    word % 8 == 0 && (1 << 16..1 << 47).contains(&word)
+}

@@ -1,0 +1,172 @@
+//! Tensors and autograd graphs, read from memory. Torch's Python API would run the user's modes and
+//! hooks, leave wrappers behind, and race with `backward()`. Every pointer is instead recognised by
+//! the C++ type information behind it, so nothing rests on one version's layout being right.
+
+use super::memory::{Memory, is_pointer};
+use crate::hooks;
+use rustc_hash::FxHashMap;
+
+#[derive(Clone, Copy, PartialEq)]
+pub enum Class {
+    Tensor,
+    /// Sparse, nested and other tensors that keep their data in further tensors.
+    CompoundTensor,
+    Storage,
+    AutogradMeta,
+    Node,
+    /// The node of a `torch.autograd.Function`, which owns its `ctx`.
+    PythonNode,
+    /// A graph's link to a parameter, which is not what makes a graph large.
+    AccumulateGrad,
+    /// The header of a `make_shared` block.
+    SharedCount,
+    Other,
+}
+
+/// A tensor's own shape and type. It can be a small view of its storage.
+#[derive(Clone, PartialEq, Eq, Hash)]
+pub struct Shape {
+    pub text: String,
+    pub bytes: u64,
+}
+
+pub struct Torch {
+    pub memory: Memory,
+    classes: FxHashMap<usize, Class>,
+    /// Where `TensorImpl` keeps its sizes, once a tensor has shown it.
+    sizes_at: Option<usize>,
+}
+
+/// `c10::ScalarType`, whose numbers are part of torch's file format, with each one's bytes.
+const DTYPES: [(&str, u64); 16] = [
+    ("uint8", 1),
+    ("int8", 1),
+    ("int16", 2),
+    ("int32", 4),
+    ("int64", 8),
+    ("float16", 2),
+    ("float32", 4),
+    ("float64", 8),
+    ("complex32", 4),
+    ("complex64", 8),
+    ("complex128", 16),
+    ("bool", 1),
+    ("qint8", 1),
+    ("quint8", 1),
+    ("qint32", 4),
+    ("bfloat16", 2),
+];
+
+impl Torch {
+    pub fn new() -> Torch {
+        Torch { memory: Memory::new(), classes: FxHashMap::default(), sizes_at: None }
+    }
+
+    pub fn class_of(&mut self, object: usize) -> Class {
+        let Some(vtable) = self.memory.word(object).filter(|&vtable| is_pointer(vtable)) else { return Class::Other };
+        if let Some(&class) = self.classes.get(&vtable) {
+            return class;
+        }
+        let class = self.classify(vtable).unwrap_or(Class::Other);
+        self.classes.insert(vtable, class);
+        class
+    }
+
+    fn type_name(&mut self, type_info: usize) -> Option<Vec<u8>> {
+        let name = self.memory.word(type_info.checked_add(8)?)?;
+        self.memory.text(name)
+    }
+
+    /// Follows first base classes, as the Itanium ABI lays them out, to one that is known.
+    fn classify(&mut self, vtable: usize) -> Option<Class> {
+        let mut type_info =
+            self.memory.word(vtable - 16).filter(|&offset| offset == 0).and(self.memory.word(vtable - 8))?;
+        for depth in 0..8 {
+            match &self.type_name(type_info)?[..] {
+                b"N3c1010TensorImplE" => return Some(if depth == 0 { Class::Tensor } else { Class::CompoundTensor }),
+                b"N3c1011StorageImplE" => return Some(Class::Storage),
+                b"N3c1021AutogradMetaInterfaceE" => return Some(Class::AutogradMeta),
+                b"N5torch8autograd6PyNodeE" => return Some(Class::PythonNode),
+                b"N5torch8autograd14AccumulateGradE" => return Some(Class::AccumulateGrad),
+                b"N5torch8autograd4NodeE" => return Some(Class::Node),
+                name if name.starts_with(b"St23_Sp_counted_ptr_inplace") => return Some(Class::SharedCount),
+                _ => {}
+            }
+            let own_vtable = self.memory.word(type_info)?;
+            let own_type = self.memory.word(own_vtable.checked_sub(8)?)?;
+            type_info = match &self.type_name(own_type)?[..] {
+                b"N10__cxxabiv120__si_class_type_infoE" => self.memory.word(type_info + 16)?,
+                b"N10__cxxabiv121__vmi_class_type_infoE" => self.memory.word(type_info + 24)?,
+                _ => return None,
+            };
+        }
+        None
+    }
+
+    /// The first of `words` that points to an object which `wanted` accepts.
+    pub fn find(&mut self, words: &[usize], wanted: fn(Class) -> bool) -> Option<usize> {
+        words.iter().copied().find(|&word| wanted(self.class_of(word)))
+    }
+
+    /// All the words of a heap object, and where its block starts.
+    pub fn contents(&mut self, object: usize) -> (usize, Vec<usize>) {
+        let start = if self.class_of(object - 16) == Class::SharedCount { object - 16 } else { object };
+        let usable = if hooks::heap::uses_glibc_malloc() {
+            self.memory.word(start - 8).map_or(0, |chunk| (chunk & !15).saturating_sub(8))
+        } else {
+            // SAFETY: the other allocators answer from their own tables, and a live object was just seen here.
+            unsafe { libc::malloc_usable_size(start as _) }
+        };
+        (start, self.memory.words(object, usable.min(4096).saturating_sub(object - start) / 8))
+    }
+
+    /// The elements of every `std::vector` among `words`, as words.
+    pub fn vector_elements(&mut self, words: &[usize]) -> Vec<usize> {
+        let is_vector = |w: &&[usize]| {
+            w.iter().all(|&end| is_pointer(end)) && w[0] < w[1] && w[1] <= w[2] && w[2] - w[0] <= 1 << 20
+        };
+        words.windows(3).filter(is_vector).flat_map(|w| self.memory.words(w[0], (w[1] - w[0]) / 8)).collect()
+    }
+
+    /// The words of a storage that may be its data pointer.
+    pub fn data_of(&mut self, storage: usize) -> Vec<usize> {
+        self.memory.words(storage + 16, 2)
+    }
+
+    /// A tensor's `.grad` and `.grad_fn`.
+    pub fn autograd_links(&mut self, meta: usize) -> (Option<usize>, Option<usize>) {
+        let words = self.memory.words(meta, 8);
+        // They follow a name, whose inline buffer holds stale bytes; the old string ABI has no such buffer.
+        let links =
+            if words.get(1) == Some(&(meta + 24)) { words.get(5..7) } else { words.get(2..4) }.unwrap_or_default();
+        (self.find(links, Class::is_tensor), self.find(links, Class::is_node))
+    }
+
+    /// `words` are a `TensorImpl`. From torch 1.8 it has a count, five sizes, five strides, an offset,
+    /// the number of elements and the type, in a row; the place is the one where these agree.
+    pub fn shape(&mut self, words: &[usize]) -> Option<Shape> {
+        let read_at = |at: usize| {
+            let fields = words.get(at..at + 14)?;
+            let sizes = fields[1..6].get(..fields[0])?;
+            let elements = sizes.iter().try_fold(1usize, |product, &size| product.checked_mul(size))?;
+            (elements == fields[12]).then_some((sizes, elements as u64, DTYPES.get(fields[13] & 0xffff)))
+        };
+        if self.sizes_at.is_none() {
+            self.sizes_at =
+                (4..12).find(|&at| read_at(at).is_some_and(|(_, elements, dtype)| elements > 1 && dtype.is_some()));
+        }
+        let (sizes, elements, dtype) = read_at(self.sizes_at?)?;
+        let (name, width) = dtype.copied().unwrap_or(("tensor", 1));
+        Some(Shape { text: format!("{name}{sizes:?}"), bytes: elements.saturating_mul(width) })
+    }
+}
+
+impl Class {
+    pub fn is_tensor(self) -> bool {
+        matches!(self, Class::Tensor | Class::CompoundTensor)
+    }
+
+    pub fn is_node(self) -> bool {
+        matches!(self, Class::Node | Class::PythonNode)
+    }
+}

@@ -1,0 +1,125 @@
+//! The CUDA runtime and driver, however they are reached: by linking, `dlsym` or `cuGetProcAddress`.
+//! Every hooked function takes at most six integers, so one wrapper serves them all.
+
+pub mod book;
+pub mod driver;
+mod effects;
+pub mod table;
+
+use super::Arguments;
+use crate::sys::{elf, lock::Lock};
+use crate::{lifecycle, thread};
+use rustc_hash::{FxBuildHasher, FxHashMap};
+use std::sync::OnceLock;
+use std::sync::atomic::{AtomicI32, Ordering::SeqCst};
+use table::{HOOKS, Hook};
+
+type Call = unsafe extern "C" fn(usize, usize, usize, usize, usize, usize) -> i32;
+
+/// One name can have several real functions, by library, version and flags. Each gets a slot.
+static SLOTS: [OnceLock<(&Hook, usize)>; WRAPPERS.len() * 16] = [const { OnceLock::new() }; WRAPPERS.len() * 16];
+
+/// Calls that the driver may have carried out but that are not in the book yet.
+pub static CALLS_IN_FLIGHT: AtomicI32 = AtomicI32::new(0);
+
+/// The wrapper for each place that calls an exported hook.
+static ROUTES: Lock<FxHashMap<(usize, usize), usize>> = Lock::new(FxHashMap::with_hasher(FxBuildHasher));
+
+macro_rules! wrappers {
+    ($($row:literal)*) => { [$(wrappers!(@ $row: 0 1 2 3 4 5 6 7 8 9 10 11 12 13 14 15)),*] };
+    (@ $row:literal: $($column:literal)*) => { [$(wrapper::<$row, $column>),*] };
+}
+
+const WRAPPERS: [[Call; 16]; 12] = wrappers!(0 1 2 3 4 5 6 7 8 9 10 11);
+
+unsafe extern "C" fn wrapper<const ROW: usize, const COLUMN: usize>(
+    a: usize,
+    b: usize,
+    c: usize,
+    d: usize,
+    e: usize,
+    f: usize,
+) -> i32 {
+    // SAFETY: a wrapper is handed out only for the function in its slot.
+    unsafe { call(ROW * 16 + COLUMN, [a, b, c, d, e, f]) }
+}
+
+/// A function that records around `real`, or `real` itself if it needs no wrapping.
+pub fn wrap(hook: &'static Hook, real: usize) -> usize {
+    let wrappers = WRAPPERS.as_flattened().iter().map(|&wrapper| wrapper as usize);
+    if real == 0 || lifecycle::is_off() || wrappers.clone().any(|wrapper| wrapper == real) {
+        return real;
+    }
+    let mut slots = SLOTS.iter().zip(wrappers);
+    let taken = slots.find(|(slot, _)| {
+        let &(owner, function) = slot.get_or_init(|| (hook, real));
+        function == real && owner.effect == hook.effect
+    });
+    taken.map_or(real, |(_, wrapper)| wrapper)
+}
+
+/// The definition in a library that the caller's object names as a dependency. A process can hold
+/// two CUDA runtimes.
+pub fn linked_to(caller: usize, name: &[u8]) -> Option<usize> {
+    let caller = elf::containing(caller)?;
+    elf::search(|object| caller.needed().any(|needed| needed == object.name()).then(|| object.symbol(name)).flatten())
+}
+
+extern "C" fn route(_: &mut Arguments, caller: usize, index: usize) -> usize {
+    extern "C" fn absent() -> i32 {
+        const NO_DEVICE: i32 = 100;
+        NO_DEVICE
+    }
+    let hook = &HOOKS[index];
+    let resolve = || {
+        let name = hook.name.as_bytes();
+        let first = elf::next_symbol(name);
+        // Another interposer, loaded after the shim, keeps its turn.
+        let interposer =
+            first.filter(|&first| elf::containing(first).is_some_and(|o| !o.name().starts_with(b"libcuda")));
+        interposer
+            .or_else(|| linked_to(caller, name))
+            .or(first)
+            .map_or(absent as *const () as usize, |real| wrap(hook, real))
+    };
+    let cached = thread::enter(|_| {
+        let known = ROUTES.lock().get(&(caller, index)).copied();
+        let target = known.unwrap_or_else(resolve);
+        if known.is_none() {
+            ROUTES.lock().insert((caller, index), target);
+        }
+        target
+    });
+    cached.unwrap_or_else(resolve)
+}
+
+/// A runtime call reaches a driver hook too. The inner one records it, and the outer only if that did not happen.
+#[inline(never)]
+unsafe fn call(slot: usize, arguments: Arguments) -> i32 {
+    let (&(hook, real), thread) = (SLOTS[slot].wait(), thread::current());
+    let nested = thread.in_cuda_call.replace(true);
+    thread.cuda_recorded.set(false);
+    CALLS_IN_FLIGHT.fetch_add((!nested).into(), SeqCst);
+    // SAFETY: the program's own call, passed on unchanged; its arguments are as the table describes them.
+    unsafe {
+        let taken = thread::enter(|thread| effects::before(thread, hook.effect, &arguments)).flatten();
+        let [a, b, c, d, e, f] = arguments;
+        let status = std::mem::transmute::<usize, Call>(real)(a, b, c, d, e, f);
+        let recorded = thread.cuda_recorded.replace(true);
+        thread::enter(|thread| effects::after(thread, hook.effect, &arguments, status, recorded, taken));
+        CALLS_IN_FLIGHT.fetch_sub((!nested).into(), SeqCst);
+        thread.in_cuda_call.set(nested);
+        status
+    }
+}
+
+/// # Safety
+/// Only for the one thread of a newly forked child.
+pub unsafe fn forget_parent() {
+    CALLS_IN_FLIGHT.store(0, SeqCst);
+    // SAFETY: the caller's promise.
+    unsafe {
+        ROUTES.abandon(FxHashMap::default());
+        book::BOOK.abandon(book::Book::new());
+    }
+}

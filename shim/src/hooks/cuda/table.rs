@@ -1,0 +1,113 @@
+//! Which CUDA functions are hooked, and what each does to memory. Signatures follow `cuda.h` and
+//! `cuda_runtime_api.h`. Runtime calls that pass structures by value are seen at the driver.
+
+#[derive(Clone, Copy, PartialEq)]
+pub enum Effect {
+    /// `(&address, size)`
+    Alloc,
+    /// `(&address, &pitch, width, height)`
+    AllocPitched,
+    /// `(&address, size, flags)`
+    AllocManaged,
+    /// `(&address, size, stream)`
+    AllocAsync,
+    /// `(&address, size, pool, stream)`
+    AllocFromPool,
+    /// `(&address, size)`
+    AllocPinned,
+    /// `(address, size)`
+    Register,
+    /// `(&handle, &descriptor)`
+    CreateArray,
+    CreateArray3D,
+    /// `(&handle, &descriptor, levels)`
+    CreateMipmaps,
+    /// `(address or handle)`
+    Free,
+    /// `(&handle, size, &properties)`
+    CreatePhysical,
+    /// `(&handle, address)`
+    RetainPhysical,
+    /// `(handle)`
+    ReleasePhysical,
+    /// `(address, size, offset, handle)`
+    Map,
+    /// `(address, size)`
+    Unmap,
+    /// `(&pool, &properties)`
+    CreatePool,
+    /// `(pool)`
+    DestroyPool,
+    /// `(&context, device)`
+    RetainPrimary,
+    /// `(device)`
+    ReleasePrimary,
+    ResetPrimary,
+    /// `(&context, ...)`, which becomes current.
+    CreateContext,
+    /// `(context)`
+    DestroyContext,
+    /// `(name, &function, version, ...)`
+    LookUp,
+    /// `(name, &function, flags, ...)`
+    LookUpCurrent,
+}
+
+pub struct Hook {
+    pub name: &'static str,
+    pub effect: Effect,
+}
+
+macro_rules! hooks {
+    ($($effect:ident: $($name:ident)+;)*) => {
+        #[allow(non_camel_case_types)]
+        enum Index { $($($name,)+)* }
+
+        pub static HOOKS: &[Hook] = &[$($(Hook { name: stringify!($name), effect: Effect::$effect },)+)*];
+
+        trampolines!(super::route; $($($name => Index::$name as u32,)+)*);
+    };
+}
+
+hooks! {
+    Alloc: cudaMalloc cuMemAlloc_v2;
+    AllocPitched: cudaMallocPitch cuMemAllocPitch_v2;
+    AllocManaged: cudaMallocManaged cuMemAllocManaged;
+    AllocAsync: cudaMallocAsync cudaMallocAsync_ptsz cuMemAllocAsync cuMemAllocAsync_ptsz;
+    AllocFromPool: cudaMallocFromPoolAsync cudaMallocFromPoolAsync_ptsz
+        cuMemAllocFromPoolAsync cuMemAllocFromPoolAsync_ptsz;
+    AllocPinned: cudaMallocHost cudaHostAlloc cuMemAllocHost_v2 cuMemHostAlloc;
+    Register: cudaHostRegister cuMemHostRegister_v2;
+    CreateArray: cuArrayCreate_v2;
+    CreateArray3D: cuArray3DCreate_v2;
+    CreateMipmaps: cuMipmappedArrayCreate;
+    Free: cudaFree cudaFreeAsync cudaFreeAsync_ptsz cudaFreeHost cudaHostUnregister cudaFreeArray
+        cudaFreeMipmappedArray cuMemFree_v2 cuMemFreeAsync cuMemFreeAsync_ptsz cuMemFreeHost cuMemHostUnregister
+        cuArrayDestroy cuMipmappedArrayDestroy;
+    CreatePhysical: cuMemCreate;
+    RetainPhysical: cuMemRetainAllocationHandle;
+    ReleasePhysical: cuMemRelease;
+    Map: cuMemMap;
+    Unmap: cuMemUnmap;
+    CreatePool: cuMemPoolCreate;
+    DestroyPool: cudaMemPoolDestroy cuMemPoolDestroy;
+    RetainPrimary: cuDevicePrimaryCtxRetain;
+    ReleasePrimary: cuDevicePrimaryCtxRelease_v2 cuDevicePrimaryCtxRelease;
+    ResetPrimary: cuDevicePrimaryCtxReset_v2 cuDevicePrimaryCtxReset;
+    CreateContext: cuCtxCreate_v2 cuCtxCreate_v3 cuCtxCreate_v4;
+    DestroyContext: cuCtxDestroy_v2;
+    LookUp: cuGetProcAddress cuGetProcAddress_v2 cudaGetDriverEntryPointByVersion
+        cudaGetDriverEntryPointByVersion_ptsz;
+    LookUpCurrent: cudaGetDriverEntryPoint cudaGetDriverEntryPoint_ptsz;
+}
+
+pub fn exported_as(name: &[u8]) -> Option<&'static Hook> {
+    name.starts_with(b"cu").then(|| HOOKS.iter().find(|hook| hook.name.as_bytes() == name)).flatten()
+}
+
+/// `cuGetProcAddress` takes names without a suffix. Before version 3.2, those that now end in `_v2`
+/// meant functions with 32-bit sizes, which are left alone.
+pub fn looked_up_as(name: &[u8], version: i32) -> Option<&'static Hook> {
+    let current = |hook: &&Hook| version >= 3020 && hook.name.as_bytes().strip_suffix(b"_v2") == Some(name);
+    exported_as(name).or_else(|| HOOKS.iter().find(current))
+}

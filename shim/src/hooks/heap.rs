@@ -1,0 +1,208 @@
+//! The malloc family, and so C++ `new`. An unsampled call costs a subtraction and a jump.
+
+use super::Real;
+use crate::recorder::event::{Event, Kind};
+use crate::recorder::{self, sampler, tracked};
+use crate::stack::{self, Depth};
+use crate::sys::{self, elf};
+use crate::{config, lifecycle, moments, python, thread};
+use leakline_trace::{Pool, Record};
+use std::ffi::c_int;
+use std::ops::Range;
+use std::sync::OnceLock;
+
+type Sized = unsafe extern "C" fn(usize) -> usize;
+type Paired = unsafe extern "C" fn(usize, usize) -> usize;
+
+static MALLOC: Real<Sized> = Real::new("malloc");
+static FREE: Real<unsafe extern "C" fn(usize)> = Real::new("free");
+static REALLOC: Real<Paired> = Real::new("realloc");
+static CALLOC: Real<Paired> = Real::new("calloc");
+static MEMALIGN: Real<Paired> = Real::new("memalign");
+static ALIGNED_ALLOC: Real<Paired> = Real::new("aligned_alloc");
+static POSIX_MEMALIGN: Real<unsafe extern "C" fn(*mut usize, usize, usize) -> c_int> = Real::new("posix_memalign");
+static VALLOC: Real<Sized> = Real::new("valloc");
+static PVALLOC: Real<Sized> = Real::new("pvalloc");
+
+/// Where jemalloc or the like lies, when it stands in for glibc's malloc.
+static OTHER_ALLOCATOR: OnceLock<Range<usize>> = OnceLock::new();
+
+pub fn prepare() {
+    FREE.address();
+    if config::get().exact {
+        tracked::track_everything();
+    }
+    let in_front = elf::first_symbol(b"malloc").filter(|first| !elf::own_range().contains(first));
+    let Some(allocator) = elf::containing(in_front.unwrap_or(MALLOC.address())) else { return };
+    if allocator.symbol(b"gnu_get_libc_version").is_some() {
+        return;
+    }
+    let name = if allocator.path.is_empty() { "the program".into() } else { String::from_utf8_lossy(allocator.name()) };
+    if in_front.is_none() {
+        let _ = OTHER_ALLOCATOR.set(allocator.range());
+    }
+    recorder::write(Record::Note(match in_front {
+        Some(_) => format!("the malloc of {name} comes before leakline's, so small blocks show only as its mappings"),
+        None => format!("{name} serves C++ `new` itself, so those blocks show only in RSS"),
+    }));
+}
+
+pub fn uses_glibc_malloc() -> bool {
+    static ANSWER: OnceLock<bool> = OnceLock::new();
+    *ANSWER.get_or_init(|| {
+        let malloc =
+            elf::search(|object| object.symbol(b"malloc").filter(|_| object.symbol(b"leakline_mark").is_none()));
+        malloc == elf::first_symbol(b"__libc_malloc") && OTHER_ALLOCATOR.get().is_none()
+    })
+}
+
+/// The mappings that an allocator makes hold blocks that are counted already.
+pub fn is_inside_allocator(caller: usize) -> bool {
+    OTHER_ALLOCATOR.get().is_some_and(|range| range.contains(&caller))
+}
+
+/// Our hook for a function of the family, if `found` is the function behind it.
+pub fn hook_in_front_of(name: &[u8], found: usize) -> Option<usize> {
+    let (real, hook) = match name {
+        b"malloc" => (MALLOC.address(), malloc as *const ()),
+        b"free" => (FREE.address(), free as *const ()),
+        b"realloc" => (REALLOC.address(), realloc as *const ()),
+        b"calloc" => (CALLOC.address(), calloc as *const ()),
+        b"memalign" => (MEMALIGN.address(), memalign as *const ()),
+        b"aligned_alloc" => (ALIGNED_ALLOC.address(), aligned_alloc as *const ()),
+        b"posix_memalign" => (POSIX_MEMALIGN.address(), posix_memalign as *const ()),
+        _ => return None,
+    };
+    (real == found).then_some(hook as usize)
+}
+
+macro_rules! allocators {
+    ($($name:ident($($argument:ident),*) => $real:ident, $size:expr;)*) => {$(
+        #[cfg_attr(not(test), unsafe(no_mangle))]
+        pub unsafe extern "C" fn $name($($argument: usize),*) -> usize {
+            #[inline(never)]
+            unsafe extern "C" fn recorded($($argument: usize),*) -> usize {
+                // SAFETY: the program's own call, passed on unchanged.
+                let block = unsafe { $real.get()($($argument),*) };
+                allocated(block, $size, Kind::Alloc);
+                block
+            }
+            // SAFETY: the program's own call, passed on unchanged.
+            unsafe {
+                match $real.address.load(std::sync::atomic::Ordering::Relaxed) != 0 && thread::current().heap.skips($size) {
+                    true => $real.get()($($argument),*),
+                    false => recorded($($argument),*),
+                }
+            }
+        }
+    )*};
+}
+
+allocators! {
+    malloc(size) => MALLOC, size;
+    calloc(count, size) => CALLOC, count.saturating_mul(size);
+    memalign(alignment, size) => MEMALIGN, size;
+    aligned_alloc(alignment, size) => ALIGNED_ALLOC, size;
+    valloc(size) => VALLOC, size;
+    pvalloc(size) => PVALLOC, size;
+}
+
+#[cfg_attr(not(test), unsafe(no_mangle))]
+pub unsafe extern "C" fn posix_memalign(result: *mut usize, alignment: usize, size: usize) -> c_int {
+    let thread = thread::current();
+    // SAFETY: the program's own call, passed on unchanged; `result` is read only after success.
+    unsafe {
+        if thread.in_tensor_allocator.get() && size < sampler::LARGE || thread.heap.skips(size) {
+            return POSIX_MEMALIGN.get()(result, alignment, size);
+        }
+        let error = POSIX_MEMALIGN.get()(result, alignment, size);
+        if error != libc::EINVAL {
+            allocated(if error == 0 { *result } else { 0 }, size, Kind::Alloc);
+        }
+        error
+    }
+}
+
+#[cfg_attr(not(test), unsafe(no_mangle))]
+pub unsafe extern "C" fn free(block: usize) {
+    #[inline(never)]
+    unsafe extern "C" fn recorded(block: usize) {
+        releasing(block, Kind::Free);
+        // SAFETY: the program's own call, passed on unchanged.
+        unsafe { FREE.get()(block) }
+    }
+    // SAFETY: the program's own call, passed on unchanged.
+    unsafe {
+        match FREE.address.load(std::sync::atomic::Ordering::Relaxed) != 0 && !tracked::might_hold(block) {
+            true => FREE.get()(block),
+            false => recorded(block),
+        }
+    }
+}
+
+#[cfg_attr(not(test), unsafe(no_mangle))]
+pub unsafe extern "C" fn realloc(old: usize, size: usize) -> usize {
+    let resizing = tracked::might_hold(old) && releasing(old, Kind::Resizing);
+    // SAFETY: the program's own call, passed on unchanged.
+    let new = unsafe { REALLOC.get()(old, size) };
+    let recorded = !thread::current().heap.skips(size) && allocated(new, size, Kind::Resized);
+    if resizing && !recorded {
+        let failed = new == 0 && size != 0;
+        if failed {
+            tracked::insert(old);
+        }
+        recorder::send_plain(Event::new(if failed { Kind::NotResized } else { Kind::Resized }, Pool::Heap, 0));
+    }
+    new
+}
+
+#[cfg_attr(not(test), unsafe(no_mangle))]
+pub unsafe extern "C" fn reallocarray(old: usize, count: usize, size: usize) -> usize {
+    let Some(total) = count.checked_mul(size) else {
+        sys::set_errno(libc::ENOMEM);
+        return 0;
+    };
+    // SAFETY: the same contract.
+    unsafe { realloc(old, total) }
+}
+
+/// Says whether the block was one that is recorded.
+#[inline(always)]
+fn releasing(block: usize, kind: Kind) -> bool {
+    let thread = thread::current();
+    let recorded = block != 0
+        && lifecycle::is_recording()
+        && if config::get().exact { !thread.in_tensor_allocator.get() } else { tracked::remove(block) };
+    recorded && recorder::send_plain(Event::new(kind, Pool::Heap, block))
+}
+
+/// Says whether the block was recorded.
+#[inline(always)]
+fn allocated(block: usize, size: usize, kind: Kind) -> bool {
+    let recorded = thread::enter(|thread| {
+        if !lifecycle::ensure_recording() {
+            thread.heap.rest();
+            return false;
+        }
+        let in_tensor = thread.in_tensor_allocator.get();
+        if block == 0 && size >= sampler::LARGE && size <= isize::MAX as usize {
+            moments::refused(thread, if in_tensor { Pool::CpuTensor } else { Pool::Heap }, size as u64);
+        }
+        if block == 0 || in_tensor {
+            return false;
+        }
+        let Some(precision) = sampler::choose_heap(thread, size) else { return false };
+        let stack = stack::capture(thread, Depth::Native);
+        if !config::get().exact {
+            sampler::ease_off_in_imports(thread, &thread.heap, stack);
+            tracked::insert(block);
+        }
+        python::arm_when_ready();
+        recorder::send_alloc(
+            thread,
+            Event { size: size as u64, stack, precision, ..Event::new(kind, Pool::Heap, block) },
+        );
+        true
+    });
+    recorded == Some(true)
+}

@@ -1,0 +1,109 @@
+//! The ways in which a process ends, is replaced, or learns how a child ended.
+
+use super::{Arguments, Real};
+use crate::recorder::event::{Event, Kind};
+use crate::{lifecycle, recorder};
+use leakline_trace::{Ending, Pool};
+use std::ffi::c_int;
+
+static ENDINGS: [Real<usize>; 12] = [
+    Real::new("_exit"),
+    Real::new("_Exit"),
+    Real::new("quick_exit"),
+    Real::new("execve"),
+    Real::new("execv"),
+    Real::new("execvp"),
+    Real::new("execvpe"),
+    Real::new("execl"),
+    Real::new("execlp"),
+    Real::new("execle"),
+    Real::new("fexecve"),
+    Real::new("execveat"),
+];
+const FIRST_EXEC: usize = 3;
+
+trampolines!(before_ending; _exit => 0, _Exit => 1, quick_exit => 2, execve => 3, execv => 4, execvp => 5,
+    execvpe => 6, execl => 7, execlp => 8, execle => 9, fexecve => 10, execveat => 11);
+
+// Waiting is a cancellation point, so these must let a forced unwind through.
+static WAIT4: Real<unsafe extern "C-unwind" fn(c_int, *mut c_int, c_int, usize) -> c_int> = Real::new("wait4");
+static WAITID: Real<unsafe extern "C-unwind" fn(c_int, u32, *mut libc::siginfo_t, c_int) -> c_int> =
+    Real::new("waitid");
+static UNSHARE: Real<unsafe extern "C" fn(c_int) -> c_int> = Real::new("unshare");
+static SETNS: Real<unsafe extern "C" fn(c_int, c_int) -> c_int> = Real::new("setns");
+
+/// These are called in signal handlers and `vfork` children, where no look-up is safe.
+pub fn prepare() {
+    for real in &ENDINGS {
+        real.address();
+    }
+    WAIT4.address();
+    WAITID.address();
+}
+
+extern "C" fn before_ending(arguments: &mut Arguments, _: usize, which: usize) -> usize {
+    extern "C" fn absent() -> c_int {
+        crate::sys::set_errno(libc::ENOSYS);
+        -1
+    }
+    lifecycle::finish(if which < FIRST_EXEC { Ending::Exit(arguments[0] as i32 & 0xff) } else { Ending::Exec });
+    Some(ENDINGS[which].address()).filter(|&real| real != 0).unwrap_or(absent as *const () as usize)
+}
+
+/// A child that was killed cannot say so itself.
+fn killed(pid: c_int, signal: c_int) {
+    recorder::send_plain(Event { size: signal as u64, ..Event::new(Kind::ChildKilled, Pool::Heap, pid as usize) });
+}
+
+#[cfg_attr(not(test), unsafe(no_mangle))]
+pub unsafe extern "C-unwind" fn wait4(pid: c_int, status: *mut c_int, options: c_int, usage: usize) -> c_int {
+    let mut unwanted = 0;
+    let status = if status.is_null() { &raw mut unwanted } else { status };
+    // SAFETY: the program's own call; the status is read only once the kernel has written it.
+    unsafe {
+        let child = WAIT4.get()(pid, status, options, usage);
+        if child > 0 && libc::WIFSIGNALED(*status) {
+            killed(child, libc::WTERMSIG(*status));
+        }
+        child
+    }
+}
+
+#[cfg_attr(not(test), unsafe(no_mangle))]
+pub unsafe extern "C-unwind" fn waitpid(pid: c_int, status: *mut c_int, options: c_int) -> c_int {
+    // SAFETY: how glibc defines it.
+    unsafe { wait4(pid, status, options, 0) }
+}
+
+#[cfg_attr(not(test), unsafe(no_mangle))]
+pub unsafe extern "C-unwind" fn wait(status: *mut c_int) -> c_int {
+    // SAFETY: how glibc defines it.
+    unsafe { wait4(-1, status, 0, 0) }
+}
+
+#[cfg_attr(not(test), unsafe(no_mangle))]
+pub unsafe extern "C-unwind" fn waitid(kind: c_int, id: u32, info: *mut libc::siginfo_t, options: c_int) -> c_int {
+    // SAFETY: the program's own call; the information is read only once the kernel has written it.
+    unsafe {
+        let error = WAITID.get()(kind, id, info, options);
+        if let Some(info) = info.as_ref().filter(|_| error == 0)
+            && info.si_pid() > 0
+            && matches!(info.si_code, libc::CLD_KILLED | libc::CLD_DUMPED)
+        {
+            killed(info.si_pid(), info.si_status());
+        }
+        error
+    }
+}
+
+#[cfg_attr(not(test), unsafe(no_mangle))]
+pub unsafe extern "C" fn unshare(flags: c_int) -> c_int {
+    // SAFETY: the program's own call, passed on unchanged.
+    lifecycle::without_threads(|| unsafe { UNSHARE.get()(flags) })
+}
+
+#[cfg_attr(not(test), unsafe(no_mangle))]
+pub unsafe extern "C" fn setns(file: c_int, kind: c_int) -> c_int {
+    // SAFETY: the program's own call, passed on unchanged.
+    lifecycle::without_threads(|| unsafe { SETNS.get()(file, kind) })
+}

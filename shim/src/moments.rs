@@ -1,0 +1,237 @@
+//! Moments that get a close look: marks, refused allocations, growth, and the end. Each may take a
+//! census and a fresh reading of the GPU, within a budget for the time that the program is held up.
+
+use crate::recorder::attention::Urge;
+use crate::recorder::event::{Event, Kind};
+use crate::stack::{self, Depth};
+use crate::sys::clock::{self, MILLISECOND};
+use crate::sys::{self, lock::Lock, worker::Worker};
+use crate::thread::{self, Thread};
+use crate::{census, config, gauges, lifecycle, python, recorder};
+use leakline_trace::{Account, Failure, Pool, Reason, Record, StackId};
+use std::collections::BTreeMap;
+use std::ffi::{CStr, c_char, c_int};
+use std::sync::atomic::Ordering::SeqCst;
+use std::sync::atomic::{AtomicBool, AtomicU32, AtomicU64};
+use std::time::Duration;
+
+/// Takes censuses and outside marks when the main thread does not. It ends once it has nothing to do.
+pub static HELPER: Worker = Worker::new(c"leakline-census", help);
+
+/// The first few calls from each line get the close look whatever it costs.
+const FIRST_CALLS: u32 = 3;
+const MAX_PRIVILEGED: u32 = 48;
+/// How long the main thread gets to take a census before the helper does.
+const HEAD_START: u64 = 30 * MILLISECOND;
+
+/// When a census was asked for, or 0.
+static WANTED: AtomicU64 = AtomicU64::new(0);
+static CALL_PENDING: AtomicBool = AtomicBool::new(false);
+static HELD_UP: AtomicU64 = AtomicU64::new(0);
+static PRIVILEGED: AtomicU32 = AtomicU32::new(0);
+static REFUSALS: AtomicU64 = AtomicU64::new(0);
+static CALLS: Lock<BTreeMap<StackId, u32>> = Lock::new(BTreeMap::new());
+static OUTSIDE_MARKS: Lock<Vec<String>> = Lock::new(Vec::new());
+
+pub fn forget_parent() {
+    HELPER.forget();
+    for counter in [&WANTED, &HELD_UP, &REFUSALS] {
+        counter.store(0, SeqCst);
+    }
+    PRIVILEGED.store(0, SeqCst);
+    CALL_PENDING.store(false, SeqCst);
+    // SAFETY: called only by the one thread of a newly forked child.
+    unsafe {
+        CALLS.abandon(BTreeMap::new());
+        OUTSIDE_MARKS.abandon(Vec::new());
+    }
+}
+
+/// One percent of the run so far, and a little to start with.
+fn can_afford() -> bool {
+    HELD_UP.load(SeqCst) < 100 * MILLISECOND + clock::now() / 100
+}
+
+fn take_privilege() -> bool {
+    PRIVILEGED.fetch_add(1, SeqCst) < MAX_PRIVILEGED
+}
+
+fn deserves_close_look(caller: StackId) -> bool {
+    let mut calls = CALLS.lock();
+    let count = calls.entry(caller).or_default();
+    *count = count.saturating_add(1);
+    (*count <= FIRST_CALLS && take_privilege()) || can_afford()
+}
+
+fn charged<T>(job: impl FnOnce() -> T) -> T {
+    let start = clock::now();
+    let result = job();
+    HELD_UP.fetch_add(clock::now() - start, SeqCst);
+    result
+}
+
+/// Takes a census if this thread has the GIL, and says whether it did.
+fn census_here() -> bool {
+    // SAFETY: `PyGILState_Check` may be called by any thread, and answers for the census.
+    let taken = python::visit(|api| unsafe {
+        let has_gil = (api.PyGILState_Check)() != 0;
+        if has_gil && config::get().holders {
+            charged(|| census::take(api));
+            WANTED.store(0, SeqCst);
+        }
+        has_gil
+    });
+    taken == Some(true)
+}
+
+extern "C" fn on_main_thread(_: usize) -> c_int {
+    CALL_PENDING.store(false, SeqCst);
+    if WANTED.load(SeqCst) != 0 && lifecycle::is_recording() {
+        thread::enter(|_| census_here());
+    }
+    0
+}
+
+fn help() {
+    loop {
+        let name = OUTSIDE_MARKS.lock().pop();
+        if name.is_none() && WANTED.load(SeqCst) == 0 {
+            return;
+        }
+        // SAFETY: `visit` keeps the interpreter up while this thread waits for the GIL.
+        python::visit(|api| unsafe {
+            let state = (api.PyGILState_Ensure)();
+            if name.is_some() || WANTED.load(SeqCst) != 0 {
+                lifecycle::contain_panic(census_here);
+            }
+            (api.PyGILState_Release)(state);
+        });
+        WANTED.store(0, SeqCst);
+        if let Some(name) = name {
+            gauges::device::refresh();
+            recorder::with(|recorder| recorder.mark(&name));
+        }
+    }
+}
+
+/// Asks for a census if growth calls for one. `thread` is the one that has been allocating.
+pub fn consider_census(urge: Urge, thread: u32) {
+    let (now, asked) = (clock::now().max(1), WANTED.load(SeqCst));
+    if asked != 0 && now > asked + HEAD_START || !OUTSIDE_MARKS.lock().is_empty() {
+        return HELPER.start();
+    }
+    if asked != 0 || urge == Urge::None || !config::get().holders || !lifecycle::is_recording() {
+        return;
+    }
+    python::visit(|api| {
+        if !(can_afford() || urge == Urge::First && HELD_UP.load(SeqCst) < 2000 * MILLISECOND + now / 100) {
+            return;
+        }
+        WANTED.store(now, SeqCst);
+        if thread != sys::pid() {
+            HELPER.start();
+        } else if !CALL_PENDING.swap(true, SeqCst) {
+            // SAFETY: this needs no GIL, and the interpreter is up.
+            CALL_PENDING.store(unsafe { (api.Py_AddPendingCall)(on_main_thread, 0) } == 0, SeqCst);
+        }
+    });
+}
+
+pub fn mark_from_outside(name: String) {
+    OUTSIDE_MARKS.lock().insert(0, name);
+    HELPER.start();
+}
+
+/// A census and a reading of the GPU, both as of now. The census calls nothing in torch, so it is
+/// safe to wait for one even inside torch's allocator.
+fn look_closely() {
+    if !census_here() && config::get().holders && python::visit(|_| ()).is_some() {
+        WANTED.store(clock::now().max(1), SeqCst);
+        HELPER.start();
+        sys::wait_until(Duration::from_secs(1), || WANTED.load(SeqCst) == 0);
+    }
+    charged(gauges::device::refresh);
+}
+
+pub fn mark(thread: &Thread, name: &str) {
+    if !lifecycle::ensure_recording() {
+        return;
+    }
+    if deserves_close_look(stack::python_stack(thread, Depth::Native)) {
+        look_closely();
+    }
+    thread.with_room(|| recorder::with(|recorder| recorder.mark(name)));
+}
+
+pub fn refused(thread: &Thread, pool: Pool, requested: u64) {
+    if !lifecycle::is_recording() || matches!(pool, Pool::Segment(_)) && allocator_will_retry() {
+        return;
+    }
+    let account = Account { stack: stack::capture(thread, Depth::Python), pool };
+    let failure = Failure { time: clock::now(), account, requested, number: REFUSALS.fetch_add(1, SeqCst) + 1 };
+    let notable = deserves_close_look(account.stack);
+    // Inside `malloc`, the interpreter may be halfway through changing an object.
+    if notable && pool != Pool::Heap {
+        look_closely();
+    }
+    thread.with_room(|| {
+        recorder::with(|recorder| {
+            if notable || recorder.journal.budget.has(0.25) {
+                recorder.journal.write(&Record::Failure(failure));
+                recorder.mark("oom");
+            }
+        })
+    });
+}
+
+/// PyTorch's caching allocator answers a refused segment by emptying its cache, and reports for itself if that fails.
+fn allocator_will_retry() -> bool {
+    let uncached = std::env::var_os("PYTORCH_NO_CUDA_MEMORY_CACHING").is_some_and(|value| value != "0");
+    !uncached && sys::elf::next_symbol(b"_ZN3c1027reportOutOfMemoryToProfilerElmmNS_6DeviceE").is_some()
+}
+
+/// The start of interpreter shutdown, which is the end as far as the program's memory goes.
+pub fn shutdown() {
+    if lifecycle::is_recording() {
+        census_here();
+        gauges::device::finish();
+        recorder::with(|recorder| recorder.conclude(Reason::Shutdown));
+        lifecycle::close();
+    }
+}
+
+/// Marks this moment, with a census.
+///
+/// # Safety
+/// `name` must be a C string.
+#[cfg_attr(not(test), unsafe(no_mangle))]
+pub unsafe extern "C" fn leakline_mark(name: *const c_char) {
+    // SAFETY: the caller's promise.
+    thread::enter(|thread| mark(thread, &unsafe { CStr::from_ptr(name) }.to_string_lossy()));
+}
+
+/// Says that a step begins, in place of the inferred ones.
+#[cfg_attr(not(test), unsafe(no_mangle))]
+pub extern "C" fn leakline_step() {
+    thread::enter(|_| lifecycle::ensure_recording());
+    recorder::send_plain(Event::new(Kind::Step, Pool::Heap, 0));
+}
+
+/// Gives the source of Python code that is in no file, before it runs.
+///
+/// # Safety
+/// Both must be C strings.
+#[cfg_attr(not(test), unsafe(no_mangle))]
+pub unsafe extern "C" fn leakline_source(file: *const c_char, text: *const c_char) {
+    // SAFETY: the caller's promise.
+    let [file, text] = [file, text].map(|string| unsafe { CStr::from_ptr(string) });
+    thread::enter(|_| {
+        recorder::with(|recorder| recorder.journal.sources.give(&file.to_string_lossy(), &text.to_string_lossy()))
+    });
+}
+
+/// Returns once everything so far is in the trace.
+#[cfg_attr(not(test), unsafe(no_mangle))]
+pub extern "C" fn leakline_flush() {
+    thread::enter(|_| lifecycle::ensure_recording().then(recorder::writer::flush_now));
+}

@@ -1,0 +1,191 @@
+//! The interpreter's functions and objects, found at run time. Objects are plain addresses.
+
+use super::layout::{LAYOUTS, Layout, class, object};
+use crate::sys::{self, elf, read};
+use std::ffi::{CStr, c_char, c_int};
+use std::ops::Range;
+
+pub type Object = usize;
+
+#[repr(C)]
+pub struct MethodDef {
+    pub name: *const c_char,
+    pub function: usize,
+    pub flags: c_int,
+    pub doc: usize,
+}
+
+macro_rules! api {
+    (functions { $($function:ident($($argument:ty),*) $(-> $result:ty)?;)* } objects { $($object:ident)* }) => {
+        #[allow(non_snake_case)]
+        pub struct Api {
+            pub layout: &'static Layout,
+            /// Where the interpreter's own code lies.
+            pub range: Range<usize>,
+            $(pub $function: unsafe extern "C" fn($($argument),*) $(-> $result)?,)*
+            $(pub $object: Object,)*
+        }
+
+        impl Api {
+            fn resolve(layout: &'static Layout, range: Range<usize>) -> Result<Api, String> {
+                let find = |name: &str| elf::first_symbol(name.as_bytes()).ok_or_else(|| format!("it lacks {name}"));
+                Ok(Api {
+                    layout,
+                    range,
+                    // SAFETY: these are the signatures in CPython's headers.
+                    $($function: unsafe {
+                        std::mem::transmute::<usize, unsafe extern "C" fn($($argument),*) $(-> $result)?>(
+                            find(stringify!($function))?,
+                        )
+                    },)*
+                    $($object: find(stringify!($object))?,)*
+                })
+            }
+        }
+    };
+}
+
+api! {
+    functions {
+        Py_AddPendingCall(extern "C" fn(usize) -> c_int, usize) -> c_int;
+        Py_DecRef(Object);
+        Py_IsInitialized() -> c_int;
+        PyCFunction_NewEx(*const MethodDef, Object, Object) -> Object;
+        PyCode_Addr2Line(Object, c_int) -> c_int;
+        PyDict_GetItemString(Object, *const c_char) -> Object;
+        PyDict_New() -> Object;
+        PyDict_Next(Object, *mut isize, *mut Object, *mut Object) -> c_int;
+        PyDict_SetItemString(Object, *const c_char, Object) -> c_int;
+        PyErr_Clear();
+        PyErr_Fetch(*mut Object, *mut Object, *mut Object);
+        PyErr_Restore(Object, Object, Object);
+        PyEval_RestoreThread(usize);
+        PyEval_SaveThread() -> usize;
+        PyFunction_GetClosure(Object) -> Object;
+        PyFunction_GetCode(Object) -> Object;
+        PyFunction_GetDefaults(Object) -> Object;
+        PyFunction_GetKwDefaults(Object) -> Object;
+        PyGILState_Check() -> c_int;
+        PyGILState_Ensure() -> c_int;
+        PyGILState_GetThisThreadState() -> usize;
+        PyGILState_Release(c_int);
+        PyImport_GetModuleDict() -> Object;
+        PyInterpreterState_Main() -> usize;
+        PyInterpreterState_ThreadHead(usize) -> usize;
+        PyLong_AsLongLong(Object) -> i64;
+        PyLong_FromLong(i64) -> Object;
+        PyMem_GetAllocator(c_int, *mut [usize; 5]);
+        PyMem_SetAllocator(c_int, *const [usize; 5]);
+        PyModule_GetDict(Object) -> Object;
+        PyObject_CallObject(Object, Object) -> Object;
+        PyObject_GenericGetAttr(Object, Object) -> Object;
+        PyObject_GenericGetDict(Object, usize) -> Object;
+        PyObject_GetAttrString(Object, *const c_char) -> Object;
+        PyRun_StringFlags(*const c_char, c_int, Object, Object, usize) -> Object;
+        PySys_GetObject(*const c_char) -> Object;
+        PyThreadState_Next(usize) -> usize;
+        PyType_IsSubtype(Object, Object) -> c_int;
+        _PyEval_EvalFrameDefault();
+        _PyType_Lookup(Object, Object) -> Object;
+    }
+    objects { PyCFunction_Type PyCell_Type PyCode_Type PyModule_Type PyUnicode_Type _Py_NoneStruct }
+}
+
+impl Api {
+    /// The error says why this interpreter cannot be read.
+    pub fn load(version: &str, interpreter: elf::Object) -> Result<Api, String> {
+        let mut numbers = version.split('.');
+        let minor = (numbers.next() == Some("3")).then(|| numbers.next()?.parse::<u32>().ok()).flatten();
+        let layout = LAYOUTS.iter().find(|layout| Some(layout.minor) == minor).ok_or("leakline knows 3.8 to 3.15")?;
+        if version.contains(['a', 'b']) {
+            return Err("its layout may differ from the release's".to_owned());
+        }
+        let api = Api::resolve(layout, interpreter.range())?;
+        // SAFETY: a type object is longer than these offsets in every build, and the name is checked before it is read.
+        let as_expected = unsafe {
+            let name = read::<usize>(api.PyCode_Type + class::NAME);
+            read::<usize>(api.PyCode_Type + class::BASIC_SIZE) == layout.code_size + layout.code_bytecode
+                && sys::is_readable(name)
+                && CStr::from_ptr(name as _) == c"code"
+        };
+        if as_expected { Ok(api) } else { Err("it is a free-threaded or otherwise unusual build".to_owned()) }
+    }
+
+    /// The text of a `str`, without the GIL and without allocating in Python.
+    ///
+    /// # Safety
+    /// `string` must be a live object.
+    pub unsafe fn text(&self, string: Object) -> Option<String> {
+        // SAFETY: a compact string keeps its characters straight after its header.
+        unsafe {
+            let state = (type_of(string) == self.PyUnicode_Type).then(|| read::<u8>(string + object::STRING_STATE))?;
+            let (width, compact, ascii) = (usize::from(state >> 2 & 7), state & 0x20 != 0, state & 0x40 != 0);
+            let start = string + if ascii { self.layout.ascii_text } else { self.layout.unicode_text };
+            let character = |index: usize| match width {
+                1 => read::<u8>(start + index).into(),
+                2 => read::<u16>(start + 2 * index).into(),
+                _ => read::<u32>(start + 4 * index),
+            };
+            let characters = (0..length_of(string).min(4096)).map(character);
+            compact.then(|| characters.map(|code| char::from_u32(code).unwrap_or('\u{fffd}')).collect())
+        }
+    }
+
+    /// The entries of a dict, borrowed.
+    ///
+    /// # Safety
+    /// The GIL must be held throughout, and `dict` must be a live dict.
+    pub unsafe fn entries(&self, dict: Object) -> impl Iterator<Item = (Object, Object)> {
+        let (mut position, mut key, mut value) = (0, 0, 0);
+        // SAFETY: the caller's promise.
+        std::iter::from_fn(move || {
+            (unsafe { (self.PyDict_Next)(dict, &mut position, &mut key, &mut value) } != 0).then_some((key, value))
+        })
+    }
+
+    /// # Safety
+    /// The GIL must be held, and `candidate` must be a live object or 0.
+    pub unsafe fn module_dict(&self, candidate: Object) -> Option<Object> {
+        // SAFETY: the caller's promise.
+        unsafe {
+            let is_module = candidate != 0 && (self.PyType_IsSubtype)(type_of(candidate), self.PyModule_Type) != 0;
+            is_module.then(|| (self.PyModule_GetDict)(candidate)).filter(|&dict| dict != 0)
+        }
+    }
+}
+
+/// # Safety
+/// `live` must be a live object.
+#[inline(always)]
+pub unsafe fn type_of(live: Object) -> Object {
+    // SAFETY: the caller's promise.
+    unsafe { read(live + object::TYPE) }
+}
+
+/// # Safety
+/// `live` must be a live tuple, list, dict, deque or string.
+pub unsafe fn length_of(live: Object) -> usize {
+    // SAFETY: the caller's promise.
+    unsafe { read(live + object::LENGTH) }
+}
+
+/// # Safety
+/// `tuple` must be a live tuple, and stay so while the slice is used.
+pub unsafe fn tuple_items<'a>(tuple: Object) -> &'a [Object] {
+    // SAFETY: the items end the object, however long this version's header is.
+    unsafe {
+        let mut class = type_of(tuple);
+        while type_name(class) != "tuple" {
+            class = read(class + class::BASE);
+        }
+        let start = read::<usize>(class + class::BASIC_SIZE).max(object::TUPLE_ITEMS);
+        std::slice::from_raw_parts((tuple + start) as *const Object, length_of(tuple))
+    }
+}
+
+/// # Safety
+/// `class` must be a live type, and stay so while the name is used.
+pub unsafe fn type_name<'a>(class: Object) -> &'a str {
+    // SAFETY: the caller's promise.
+    unsafe { CStr::from_ptr(read(class + class::NAME)) }.to_str().unwrap_or("?")
+}

@@ -1,0 +1,155 @@
+//! Walks Python frames, written once for all versions. A thread needs no GIL to walk its own.
+
+use super::api::{Api, Object, type_of};
+use crate::recorder::channel::Lane;
+use crate::sys::read;
+use std::sync::atomic::Ordering::{Release, SeqCst};
+
+const MAX_FRAMES: usize = 512;
+/// From 3.14, the low bits of a reference in a frame are tags.
+pub const TAG_BITS: usize = 3;
+
+/// Valid while its thread stands still, which a thread in a hook does, as do all while the GIL is held.
+#[derive(Clone, Copy)]
+pub struct RawFrame {
+    api: &'static Api,
+    pub address: usize,
+    pub code: Object,
+}
+
+pub struct CodeInfo {
+    pub file: String,
+    pub function: String,
+    pub first_line: u32,
+}
+
+/// Interpreter shutdown waits until no thread has one of these.
+pub struct Walk {
+    api: &'static Api,
+    lane: &'static Lane,
+    thread_state: usize,
+}
+
+#[inline(always)]
+pub fn of_this_thread(lane: &'static Lane) -> Option<Walk> {
+    let api = super::API.get()?;
+    lane.in_python.swap(true, SeqCst);
+    // SAFETY: the interpreter has not begun to shut down, and will wait for `in_python` before it does.
+    let thread_state = if super::is_open() { unsafe { (api.PyGILState_GetThisThreadState)() } } else { 0 };
+    Some(Walk { api, lane, thread_state })
+}
+
+impl Walk {
+    #[inline(always)]
+    pub fn iter(&self) -> impl Iterator<Item = RawFrame> {
+        // SAFETY: the state is this thread's own.
+        unsafe { of_thread(self.api, self.thread_state) }
+    }
+}
+
+impl Drop for Walk {
+    #[inline(always)]
+    fn drop(&mut self) {
+        self.lane.in_python.store(false, Release);
+    }
+}
+
+/// Innermost first.
+///
+/// # Safety
+/// `state` must be 0 or a live thread state whose thread runs no Python code meanwhile.
+#[inline(always)]
+pub unsafe fn of_thread(api: &'static Api, state: usize) -> impl Iterator<Item = RawFrame> {
+    let layout = api.layout;
+    // SAFETY: the offsets are this version's, and each link is checked for null.
+    unsafe {
+        let mut next: usize = if state == 0 { 0 } else { read(state + layout.thread_frame) };
+        if matches!(layout.minor, 11 | 12) && next != 0 {
+            next = read(next + layout.cframe_frame);
+        }
+        let mut left = MAX_FRAMES;
+        std::iter::from_fn(move || {
+            while next != 0 && left > 0 {
+                let address = next;
+                next = read(address + layout.frame_back);
+                left -= 1;
+                if let Some(frame) = RawFrame::at(api, address) {
+                    return Some(frame);
+                }
+            }
+            None
+        })
+    }
+}
+
+/// From 3.12, a frame that only marks where native code entered the interpreter.
+#[inline(always)]
+unsafe fn is_marker(api: &Api, address: usize) -> bool {
+    // SAFETY: the caller passes a live frame.
+    api.layout.minor >= 12 && unsafe { read::<u8>(address + api.layout.frame_owner) } >= 3
+}
+
+impl RawFrame {
+    /// # Safety
+    /// `address` must be a live frame.
+    #[inline(always)]
+    pub unsafe fn at(api: &'static Api, address: usize) -> Option<RawFrame> {
+        // SAFETY: the caller's promise; a frame owns its code.
+        unsafe {
+            let code =
+                if is_marker(api, address) { 0 } else { read::<usize>(address + api.layout.frame_code) & !TAG_BITS };
+            (code != 0 && type_of(code) == api.PyCode_Type).then_some(RawFrame { api, address, code })
+        }
+    }
+
+    #[inline(always)]
+    fn field<T: Copy>(self, base: usize, offset: usize) -> T {
+        // SAFETY: used below only for fields of the frame and its code, at this version's offsets.
+        unsafe { read(base + offset) }
+    }
+
+    #[inline(always)]
+    pub fn fingerprint(self) -> u64 {
+        // The low half of an instruction pointer, or all of an index.
+        (self.code as u64).rotate_left(32) ^ u64::from(self.field::<u32>(self.address, self.api.layout.frame_position))
+    }
+
+    /// In bytes from the start of the bytecode.
+    pub fn position(self) -> u32 {
+        let layout = self.api.layout;
+        let low = self.field::<i32>(self.address, layout.frame_position);
+        let position = match layout.minor {
+            ..=9 => low,
+            10 => low.saturating_mul(2),
+            _ => low.wrapping_sub((self.code + layout.code_bytecode) as i32),
+        };
+        position.max(0) as u32
+    }
+
+    pub fn line(self) -> u32 {
+        // SAFETY: this only reads the code's line table, and ends with it if the position is beyond.
+        match unsafe { (self.api.PyCode_Addr2Line)(self.code, self.position() as i32) } {
+            ..=0 => self.field(self.code, self.api.layout.code_first_line),
+            line => line as u32,
+        }
+    }
+
+    pub fn is_entry(self) -> bool {
+        let layout = self.api.layout;
+        let back: usize = self.field(self.address, layout.frame_back);
+        match layout.minor {
+            ..=10 => true,
+            11 => self.field::<u8>(self.address, layout.frame_owner) != 0,
+            // SAFETY: a live frame's caller is live.
+            _ => back == 0 || unsafe { is_marker(self.api, back) },
+        }
+    }
+
+    pub fn code_info(self) -> CodeInfo {
+        let layout = self.api.layout;
+        // SAFETY: a code object owns its names.
+        let text = |offset| unsafe { self.api.text(self.field(self.code, offset)) }.unwrap_or_default();
+        let first_line = self.field(self.code, layout.code_first_line);
+        CodeInfo { file: text(layout.code_file), function: text(layout.code_name), first_line }
+    }
+}

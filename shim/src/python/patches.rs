@@ -1,0 +1,146 @@
+//! Python functions that have no symbol to hook. Each is wrapped by replacing the C pointer in its
+//! method table, so no Python object changes and Dynamo sees what it always saw.
+
+use super::api::{Api, MethodDef, Object, type_of};
+use super::layout::{class, object};
+use crate::stack::{self, Depth};
+use crate::sys::read;
+use crate::{lifecycle, moments, thread};
+use std::ffi::CStr;
+use std::sync::atomic::AtomicUsize;
+use std::sync::atomic::Ordering::{Relaxed, SeqCst};
+
+/// Wide enough for every calling convention of a method table.
+type Method = unsafe extern "C-unwind" fn(usize, usize, usize, usize) -> Object;
+
+struct Original(AtomicUsize);
+
+impl Original {
+    const fn new() -> Self {
+        Original(AtomicUsize::new(0))
+    }
+
+    /// # Safety
+    /// `slot` must be a writable function pointer that `wrapper` can stand in for.
+    unsafe fn replace(&self, slot: usize, wrapper: usize) {
+        // SAFETY: the caller's promise.
+        unsafe {
+            if self.0.compare_exchange(0, read(slot), SeqCst, SeqCst).is_ok() {
+                (slot as *mut usize).write(wrapper);
+            }
+        }
+    }
+
+    unsafe fn call(&self, [a, b, c, d]: [usize; 4]) -> Object {
+        // SAFETY: a wrapper runs only once `replace` has stored the function, and passes its own arguments.
+        unsafe { std::mem::transmute::<usize, Method>(self.0.load(Relaxed))(a, b, c, d) }
+    }
+
+    /// Wraps `dict[name]`, if that is a C function.
+    unsafe fn wrap_function(&self, api: &Api, dict: Object, name: &CStr, wrapper: Method) {
+        // SAFETY: the caller holds the GIL; method tables are not `const`, so they are writable.
+        unsafe {
+            let function = (api.PyDict_GetItemString)(dict, name.as_ptr());
+            if function != 0 && (api.PyType_IsSubtype)(type_of(function), api.PyCFunction_Type) != 0 {
+                let definition: usize = read(function + object::FUNCTION_DEFINITION);
+                self.replace(definition + std::mem::offset_of!(MethodDef, function), wrapper as usize);
+            }
+        }
+    }
+}
+
+static FREE_CODE: Original = Original::new();
+static FORK: [Original; 2] = [const { Original::new() }; 2];
+static EMPTY_CACHE: [Original; 2] = [const { Original::new() }; 2];
+static BACKWARD: Original = Original::new();
+static MODULE_INIT: AtomicUsize = AtomicUsize::new(0);
+
+/// The addresses of code objects are reused at once, so the stack cache must hear of each one's end.
+pub fn watch_code_objects(api: &Api) {
+    unsafe extern "C-unwind" fn free_code(code: Object, _: usize, _: usize, _: usize) -> Object {
+        if !lifecycle::is_off() {
+            thread::enter(|_| stack::code_was_freed(code));
+        }
+        // SAFETY: Python's own call.
+        unsafe { FREE_CODE.call([code, 0, 0, 0]) }
+    }
+    // SAFETY: static types are writable, and the wrapper takes the same argument.
+    unsafe { FREE_CODE.replace(api.PyCode_Type + class::DEALLOC, free_code as Method as usize) }
+}
+
+/// From 3.12, `os.fork` warns if the process has other threads.
+///
+/// # Safety
+/// The GIL must be held.
+pub unsafe fn wrap_fork(api: &Api, modules: Object) {
+    unsafe extern "C-unwind" fn fork<const WHICH: usize>(a: usize, b: usize, c: usize, d: usize) -> Object {
+        // SAFETY: Python's own call.
+        lifecycle::without_threads(|| unsafe { FORK[WHICH].call([a, b, c, d]) })
+    }
+    // SAFETY: the caller's promise.
+    unsafe {
+        let posix = api.module_dict((api.PyDict_GetItemString)(modules, c"posix".as_ptr()));
+        if let Some(posix) = posix.filter(|_| api.layout.minor >= 12) {
+            FORK[0].wrap_function(api, posix, c"fork", fork::<0>);
+            FORK[1].wrap_function(api, posix, c"forkpty", fork::<1>);
+        }
+    }
+}
+
+/// Stands in for `PyInit__C`, if that is torch's, to wrap its functions as soon as they exist.
+pub fn wrap_torch_init(init: usize) -> usize {
+    unsafe extern "C-unwind" fn initialise() -> Object {
+        // SAFETY: Python calls this with the GIL, in place of the function stored below.
+        unsafe {
+            let module = std::mem::transmute::<usize, Method>(MODULE_INIT.load(SeqCst))(0, 0, 0, 0);
+            if let Some((api, dict)) = super::API.get().and_then(|api| Some((api, api.module_dict(module)?))) {
+                wrap_torch(api, dict);
+            }
+            module
+        }
+    }
+    let is_torch = crate::sys::elf::containing(init).is_some_and(|object| {
+        object.path.strip_suffix(object.name()).is_some_and(|folder| folder.ends_with(b"/torch/"))
+    });
+    if is_torch && MODULE_INIT.compare_exchange(0, init, SeqCst, SeqCst).is_ok() {
+        initialise as *const () as usize
+    } else {
+        init
+    }
+}
+
+unsafe fn wrap_torch(api: &Api, dict: Object) {
+    unsafe extern "C-unwind" fn empty_cache<const WHICH: usize>(a: usize, b: usize, c: usize, d: usize) -> Object {
+        // SAFETY: Python's own call.
+        let result = unsafe { EMPTY_CACHE[WHICH].call([a, b, c, d]) };
+        thread::enter(|thread| moments::mark(thread, "empty_cache"));
+        result
+    }
+
+    unsafe extern "C-unwind" fn run_backward(a: usize, b: usize, c: usize, d: usize) -> Object {
+        let caller =
+            thread::enter(|thread| lifecycle::is_recording().then(|| stack::python_stack(thread, Depth::Python)));
+        let caller = caller.flatten().unwrap_or_default().0;
+        let outer = stack::BACKWARD.swap(caller, Relaxed);
+        // SAFETY: Python's own call.
+        let result = unsafe { BACKWARD.call([a, b, c, d]) };
+        // Only an autograd thread nests these; from any other, `outer` is some other thread's call.
+        let restored = if thread::current().serves_backward.get() { outer } else { 0 };
+        let _ = stack::BACKWARD.compare_exchange(caller, restored, Relaxed, Relaxed);
+        result
+    }
+
+    // SAFETY: the caller holds the GIL; a type's method table ends with a null name.
+    unsafe {
+        EMPTY_CACHE[0].wrap_function(api, dict, c"_cuda_emptyCache", empty_cache::<0>);
+        EMPTY_CACHE[1].wrap_function(api, dict, c"_accelerator_emptyCache", empty_cache::<1>);
+        let engine = (api.PyDict_GetItemString)(dict, c"_ImperativeEngine".as_ptr());
+        let mut method: *mut MethodDef = if engine == 0 { std::ptr::null_mut() } else { read(engine + class::METHODS) };
+        while !method.is_null() && !(*method).name.is_null() {
+            if CStr::from_ptr((*method).name) == c"run_backward" {
+                BACKWARD.replace(&raw mut (*method).function as usize, run_backward as Method as usize);
+            }
+            method = method.add(1);
+        }
+    }
+}

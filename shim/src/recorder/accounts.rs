@@ -1,0 +1,200 @@
+//! Running totals for each stack and pool: what is live, its floor, and what was live at the peak.
+//! Each event costs the same however many accounts there are.
+
+use leakline_trace::{Account, Balance, Bytes, Level, Nanos, Peak, Pool, Row, Space, StackId, Total};
+
+pub type AccountId = u32;
+
+struct Entry {
+    account: Account,
+    space: u16,
+    changed: bool,
+    /// The next account of the same stack.
+    sibling: Option<AccountId>,
+    balance: Balance,
+    floor: Bytes,
+    /// The balance at its space's peak number `peak_seen`, saved at the first change after that peak.
+    at_peak: Balance,
+    peak_seen: u64,
+    allocated: (u64, Bytes),
+    written: (Balance, Bytes),
+    written_peak: Balance,
+}
+
+struct SpaceEntry {
+    space: Space,
+    level: Level,
+    written: Level,
+    peak: Bytes,
+    peak_time: Nanos,
+    peaks: u64,
+    written_peaks: u64,
+}
+
+#[derive(Default)]
+pub struct Accounts {
+    entries: Vec<Entry>,
+    by_stack: Vec<Option<AccountId>>,
+    spaces: Vec<SpaceEntry>,
+    changed: Vec<AccountId>,
+}
+
+impl Accounts {
+    #[inline]
+    pub fn open(&mut self, stack: StackId, pool: Pool) -> AccountId {
+        let first = self.by_stack.get(stack.index()).copied().flatten();
+        let mut siblings = std::iter::successors(first, |&id| self.entries[id as usize].sibling);
+        siblings
+            .find(|&id| self.account(id).pool == pool)
+            .unwrap_or_else(|| self.create(Account { stack, pool }, first))
+    }
+
+    #[cold]
+    fn create(&mut self, account: Account, sibling: Option<AccountId>) -> AccountId {
+        let (space, level, none) = (account.pool.space(), Level::default(), Balance::default());
+        let index = self.spaces.iter().position(|entry| entry.space == space).unwrap_or_else(|| {
+            self.spaces.push(SpaceEntry {
+                space,
+                level,
+                written: level,
+                peak: 0,
+                peak_time: 0,
+                peaks: 0,
+                written_peaks: 0,
+            });
+            self.spaces.len() - 1
+        });
+        let id = self.entries.len() as AccountId;
+        self.entries.push(Entry {
+            account,
+            space: index as u16,
+            changed: false,
+            sibling,
+            balance: none,
+            floor: 0,
+            at_peak: none,
+            peak_seen: 0,
+            allocated: (0, 0),
+            written: (none, 0),
+            written_peak: none,
+        });
+        self.by_stack.resize(self.by_stack.len().max(account.stack.index() + 1), None);
+        self.by_stack[account.stack.index()] = Some(id);
+        id
+    }
+
+    #[inline]
+    pub fn account(&self, id: AccountId) -> Account {
+        self.entries[id as usize].account
+    }
+
+    pub fn has_used(&self, pool: Pool) -> bool {
+        self.entries.iter().any(|entry| entry.account.pool == pool)
+    }
+
+    #[inline(always)]
+    fn touch(&mut self, id: AccountId) -> (&mut Entry, &mut SpaceEntry) {
+        let entry = &mut self.entries[id as usize];
+        let space = &mut self.spaces[usize::from(entry.space)];
+        if entry.peak_seen != space.peaks {
+            (entry.at_peak, entry.peak_seen) = (entry.balance, space.peaks);
+        }
+        if !entry.changed {
+            entry.changed = true;
+            self.changed.push(id);
+        }
+        (entry, space)
+    }
+
+    /// `fresh` is false for bytes that only move from another account.
+    #[inline(always)]
+    pub fn add(&mut self, id: AccountId, amount: Balance, time: Nanos, fresh: bool) {
+        let (entry, space) = self.touch(id);
+        entry.balance.add(amount);
+        if fresh {
+            entry.allocated = (entry.allocated.0 + amount.count, entry.allocated.1.saturating_add(amount.bytes));
+            space.level.allocations += amount.count;
+        }
+        space.level.bytes += amount.bytes;
+        space.level.ceiling = space.level.ceiling.max(space.level.bytes);
+        if space.level.bytes > space.peak {
+            (space.peak, space.peak_time, space.peaks) = (space.level.bytes, time, space.peaks + 1);
+        }
+    }
+
+    /// Leaves the floors to `settle`, so that the moment inside a `realloc` does not count as a fall.
+    #[inline(always)]
+    pub fn subtract(&mut self, id: AccountId, amount: Balance) {
+        let (entry, space) = self.touch(id);
+        entry.balance.subtract(amount);
+        space.level.bytes = space.level.bytes.saturating_sub(amount.bytes);
+    }
+
+    #[inline(always)]
+    pub fn settle(&mut self, id: AccountId) {
+        let (entry, space) = self.touch(id);
+        entry.floor = entry.floor.min(entry.balance.bytes);
+        space.level.floor = space.level.floor.min(space.level.bytes);
+    }
+
+    pub fn has_changes(&self) -> bool {
+        self.changed.iter().any(|&id| {
+            let entry = &self.entries[id as usize];
+            entry.written.0 != entry.balance || entry.floor < entry.written.1
+        })
+    }
+
+    /// The rows and levels of a checkpoint taken now.
+    pub fn changes(&self) -> (Vec<(AccountId, Row)>, Vec<(Space, Level)>) {
+        let row = |&id: &AccountId| {
+            let Entry { account, balance, floor, written, .. } = self.entries[id as usize];
+            (written != (balance, floor)).then_some((id, Row { account, balance, floor }))
+        };
+        let levels = self.spaces.iter().filter(|entry| entry.level != entry.written);
+        (self.changed.iter().filter_map(row).collect(), levels.map(|entry| (entry.space, entry.level)).collect())
+    }
+
+    /// Begins the next interval, once `changes` have been written.
+    pub fn commit(&mut self) {
+        self.changed.retain(|&id| {
+            let entry = &mut self.entries[id as usize];
+            entry.written = (entry.balance, entry.floor);
+            entry.changed = std::mem::replace(&mut entry.floor, entry.balance.bytes) != entry.balance.bytes;
+            entry.changed
+        });
+        for entry in &mut self.spaces {
+            entry.written = entry.level;
+            (entry.level.floor, entry.level.ceiling) = (entry.level.bytes, entry.level.bytes);
+        }
+    }
+
+    /// The peaks that have moved since they were last committed.
+    pub fn peaks(&mut self, commit: bool) -> Vec<Peak> {
+        let moved = self.spaces.iter_mut().enumerate().filter(|(_, space)| space.peaks != space.written_peaks);
+        let describe = |(index, space): (usize, &mut SpaceEntry)| {
+            let mut rows = Vec::new();
+            for entry in self.entries.iter_mut().filter(|entry| usize::from(entry.space) == index) {
+                let balance = if entry.peak_seen == space.peaks { entry.at_peak } else { entry.balance };
+                if balance != entry.written_peak {
+                    rows.push((entry.account, balance));
+                }
+                if commit {
+                    entry.written_peak = balance;
+                }
+            }
+            if commit {
+                space.written_peaks = space.peaks;
+            }
+            Peak { space: space.space, time: space.peak_time, bytes: space.peak, rows }
+        };
+        moved.map(describe).collect()
+    }
+
+    pub fn take_totals(&mut self) -> Vec<Total> {
+        let take = |entry: &mut Entry| {
+            let (count, bytes) = std::mem::take(&mut entry.allocated);
+            (count > 0).then_some(Total { account: entry.account, count, bytes })
+        };
+        self.entries.iter_mut().filter_map(take).collect()
+    }
+}

@@ -1,0 +1,149 @@
+//! Where to spend effort: how finely to sample, whether to sample Python's objects, and when growth
+//! calls for a census. Nothing here is a verdict; it only decides what the trace will be able to show.
+
+use super::accounts::AccountId;
+use super::sampler::{COARSEST, FINEST, INTERVAL};
+use crate::stack;
+use crate::sys::clock::{MILLISECOND, SECOND};
+use leakline_trace::{Bytes, Level, Nanos, Pool, Row, Space};
+use rustc_hash::FxHashMap;
+use std::sync::atomic::Ordering::Relaxed;
+
+/// Samples a second, at a few microseconds each. A heap that keeps growing gets several times more.
+const SAMPLE_RATE: f64 = 500.0;
+const CLOSER_LOOK: f64 = 4.0;
+const SAMPLE_BURST: f64 = 4000.0;
+/// Past this many live samples, each as many again halves the finest sampling allowed.
+const LIVE_SAMPLES: usize = 12_000;
+/// Objects a second at which the object hooks cost about 0.3%.
+const HOT_OBJECTS: f64 = 1.5e6;
+
+/// Counts how often a floor has reached a new height.
+#[derive(Clone, Copy, Default)]
+struct Climb {
+    first: Bytes,
+    highest: Bytes,
+    rises: u32,
+    rises_at_census: u32,
+}
+
+impl Climb {
+    fn observe(&mut self, floor: Bytes) -> bool {
+        let rose = floor > self.highest;
+        if rose {
+            self.first = if self.rises == 0 { floor } else { self.first };
+            (self.highest, self.rises) = (floor, self.rises + 1);
+        }
+        rose
+    }
+
+    fn wants_census(&self, least_rises: u32, least_bytes: Bytes) -> Urge {
+        match self.rises_at_census {
+            _ if self.rises < least_rises || self.highest - self.first < least_bytes => Urge::None,
+            seen if seen < 3 * least_rises && self.rises >= 3 * seen => Urge::First,
+            seen if self.rises >= seen + seen / 3 => Urge::Again,
+            _ => Urge::None,
+        }
+    }
+}
+
+#[derive(Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Urge {
+    #[default]
+    None,
+    Again,
+    /// Growth that no census has had a good look at.
+    First,
+}
+
+#[derive(Default)]
+pub struct Attention {
+    accounts: FxHashMap<AccountId, Climb>,
+    heap: Climb,
+    heap_rose: Option<Nanos>,
+    pub urge: Urge,
+    samples_spent: f64,
+    adjusted: Nanos,
+    pub objects: ObjectWatch,
+}
+
+impl Attention {
+    pub fn sampled(&mut self) {
+        self.samples_spent += 1.0;
+    }
+
+    pub fn checkpoint(&mut self, rows: &[(AccountId, Row)], levels: &[(Space, Level)], looping: bool, now: Nanos) {
+        for (id, row) in rows.iter().filter(|(_, row)| row.floor > 0 && !stack::is_import(row.account.stack)) {
+            let climb = self.accounts.entry(*id).or_default();
+            let is_cache = matches!(row.account.pool, Pool::Arena);
+            if climb.observe(row.floor) && !is_cache {
+                self.urge = self.urge.max(climb.wants_census(5, 2 << 10));
+            }
+        }
+        // Growth spread thinly over many stacks shows only in their sum.
+        if let Some((_, level)) = levels.iter().find(|(space, _)| *space == Space::Heap && looping)
+            && self.heap.observe(level.floor)
+        {
+            self.heap_rose = (self.heap.rises >= 8).then_some(now);
+            self.urge = self.urge.max(self.heap.wants_census(24, 64 << 10).min(Urge::Again));
+        }
+    }
+
+    pub fn census_taken(&mut self) {
+        self.urge = Urge::None;
+        self.accounts.values_mut().chain([&mut self.heap]).for_each(|climb| climb.rises_at_census = climb.rises);
+    }
+
+    /// The interval follows how much of the allowance of samples is spent, and so finds its own level.
+    pub fn adjust_sampling(&mut self, now: Nanos, live_samples: usize, squeezed: bool) {
+        let seconds = now.saturating_sub(std::mem::replace(&mut self.adjusted, now)) as f64 / SECOND as f64;
+        let growing = self.heap_rose.is_some_and(|then| now < then + 2 * SECOND);
+        let refill = seconds * SAMPLE_RATE * if growing { CLOSER_LOOK } else { 1.0 };
+        self.samples_spent = (self.samples_spent - refill).clamp(0.0, SAMPLE_BURST);
+        let steps = (self.samples_spent / SAMPLE_BURST * f64::from(COARSEST - FINEST)).round() as usize;
+        let coarser = if squeezed { usize::MAX } else { steps.max(live_samples / LIVE_SAMPLES) };
+        INTERVAL.store(FINEST + coarser.min((COARSEST - FINEST).into()) as u8, Relaxed);
+    }
+}
+
+/// Python's objects are sampled when a loop begins and when arenas pile up, and no longer once that
+/// proves both costly and fruitless.
+#[derive(Default)]
+pub struct ObjectWatch {
+    pub on: bool,
+    /// Arenas mapped, less those unmapped, since sampling last stopped.
+    pub arenas: i64,
+    /// The interpreter takes its small objects from arenas, and not from `malloc`.
+    pub has_arenas: bool,
+    pub allocated: u64,
+    pub program_started: bool,
+    loops_seen: u64,
+    stops: u32,
+    period_start: Nanos,
+    floor: Bytes,
+    floor_before: Option<Bytes>,
+}
+
+impl ObjectWatch {
+    /// Whether sampling should be on from now.
+    pub fn wanted(&mut self, now: Nanos, live_bytes: Bytes, loops: u64) -> bool {
+        if !self.on {
+            let reason = self.program_started && self.stops == 0 || self.arenas >= 2 || loops > self.loops_seen;
+            (self.loops_seen, self.period_start, self.floor, self.floor_before) = (loops, now, Bytes::MAX, None);
+            return reason && self.has_arenas;
+        }
+        self.floor = self.floor.min(live_bytes);
+        let elapsed = now.saturating_sub(self.period_start);
+        if elapsed < (100 * MILLISECOND) << self.stops.min(6) {
+            return true;
+        }
+        let hot = std::mem::take(&mut self.allocated) as f64 > HOT_OBJECTS * elapsed as f64 / SECOND as f64;
+        let floor = std::mem::replace(&mut self.floor, Bytes::MAX);
+        let flat = self.floor_before.replace(floor).is_some_and(|before| floor <= before);
+        (self.period_start, self.loops_seen) = (now, loops);
+        if hot && flat {
+            (self.stops, self.arenas) = (self.stops + 1, 0);
+        }
+        !(hot && flat)
+    }
+}

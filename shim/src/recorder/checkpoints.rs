@@ -1,0 +1,235 @@
+//! When checkpoints are taken, and what is written between them.
+
+use super::loops::Turn;
+use super::{Recorder, channel};
+use crate::stack;
+use crate::sys::clock::{MILLISECOND, SECOND};
+use leakline_trace::{Account, Census, Checkpoint, Ending, Nanos, Reason, Record, Total};
+use std::collections::BTreeMap;
+use std::sync::atomic::Ordering::Relaxed;
+
+/// How long a checkpoint that is due by time waits for the loop to come round.
+const WAIT_FOR_TURN: Nanos = 2 * SECOND;
+const SUMMARY_EVERY: Nanos = 60 * SECOND;
+/// Marks before this many always come with every live block.
+const COMPLETE_MARKS: u64 = 8;
+
+#[derive(Default)]
+pub struct Schedule {
+    count: u64,
+    marks: u64,
+    last: Nanos,
+    last_turn: Option<Nanos>,
+    events_at_last: u64,
+    next_step: u64,
+    /// Time alone calls for a checkpoint.
+    wanted: bool,
+    /// An exec was announced; if the process is still here afterwards, it failed.
+    paused_until: Option<Nanos>,
+    /// The last checkpoint has been written.
+    pub closed: bool,
+    next_reveal: Nanos,
+    reveal_age: Nanos,
+    next_summary: Nanos,
+    lost: u64,
+    /// The newest census that the cap left no room for.
+    unwritten_census: Option<Census>,
+    tail_is_current: Option<(u64, u64)>,
+}
+
+impl Recorder {
+    /// Checkpoints thin out geometrically, by turns and by work, so any stretch of a run has its share.
+    #[inline(always)]
+    pub(super) fn consider_checkpoint(&mut self, turn: Turn) {
+        let schedule = &mut self.schedule;
+        if turn != Turn::None {
+            schedule.last_turn = Some(self.time);
+        }
+        let due = turn == Turn::Due
+            || turn == Turn::Aligned && schedule.wanted
+            || self.events - schedule.events_at_last > 1 + self.events / 48;
+        if due && self.journal.budget.has(0.0) {
+            self.checkpoint(Reason::Tick, false);
+        }
+    }
+
+    pub(super) fn at_step(&mut self) {
+        self.schedule.last_turn = Some(self.time);
+        if (self.steps >= self.schedule.next_step || self.schedule.wanted) && self.journal.budget.has(0.0) {
+            self.schedule.next_step = self.steps + (self.steps / 64).max(1);
+            self.checkpoint(Reason::Tick, false);
+        }
+    }
+
+    fn describe(&self, reason: Reason, complete: bool) -> Checkpoint {
+        let (rows, levels) = self.ledger.accounts.changes();
+        let rows = rows.into_iter().map(|(_, row)| row).collect();
+        Checkpoint {
+            time: self.time,
+            reason,
+            complete,
+            steps: self.steps,
+            work: self.work,
+            sample_bytes: 1 << super::sampler::INTERVAL.load(Relaxed),
+            rows,
+            levels,
+            turns: self.loops.changes(),
+        }
+    }
+
+    #[inline(never)]
+    fn checkpoint(&mut self, reason: Reason, reveal: bool) {
+        if reveal && self.ledger.hidden > 0 {
+            self.ledger.reveal(Nanos::MAX, &mut self.journal);
+        }
+        self.journal.pack_blocks();
+        let (rows, levels) = self.ledger.accounts.changes();
+        self.attention.checkpoint(&rows, &levels, self.loops.found > 0, self.time);
+        let complete = self.ledger.hidden == 0 && !self.journal.dropped_blocks;
+        self.journal.write(&Record::Checkpoint(self.describe(reason, complete)));
+        self.ledger.accounts.commit();
+        self.loops.commit();
+        let schedule = &mut self.schedule;
+        (schedule.count, schedule.last, schedule.events_at_last) = (schedule.count + 1, self.time, self.events);
+        schedule.wanted = false;
+    }
+
+    pub fn mark(&mut self, name: &str) {
+        self.schedule.marks += 1;
+        let first = self.schedule.marks <= COMPLETE_MARKS;
+        if self.schedule.closed || self.journal.budget.is_squeezed() && !first {
+            return;
+        }
+        let gauge = if first { Some(self.host.read(self.time, true)) } else { self.host.read_if_due(self.time) };
+        if let Some(gauge) = gauge {
+            self.journal.write(&Record::Host(gauge));
+        }
+        self.checkpoint(Reason::Mark(name.to_owned()), first || self.journal.budget.has(0.75));
+    }
+
+    pub fn add_census(&mut self, census: Census) {
+        self.attention.census_taken();
+        if self.journal.budget.has(0.3) || crate::config::get().max_size.is_none() {
+            self.schedule.unwritten_census = None;
+            self.journal.write(&Record::Census(census));
+        } else {
+            self.schedule.unwritten_census = Some(census);
+        }
+    }
+
+    /// Brings the file up to date, so that it needs no tail.
+    pub(super) fn catch_up(&mut self) {
+        if !self.schedule.closed {
+            self.checkpoint(Reason::Tick, false);
+            self.summarise();
+        }
+    }
+
+    /// Writes the last checkpoint and all that goes with it.
+    pub fn conclude(&mut self, reason: Reason) {
+        if std::mem::replace(&mut self.schedule.closed, true) {
+            return;
+        }
+        if let Some(census) = self.schedule.unwritten_census.take() {
+            self.journal.write(&Record::Census(census));
+        }
+        self.journal.write(&Record::Host(self.host.read(self.time, true)));
+        self.checkpoint(reason, true);
+        self.summarise();
+    }
+
+    pub(super) fn end(&mut self, ending: Ending) {
+        let was_closed = self.schedule.closed;
+        self.conclude(Reason::Tick);
+        if ending == Ending::Exec {
+            (self.schedule.closed, self.schedule.paused_until) = (was_closed, Some(self.time + 200 * MILLISECOND));
+        }
+        self.report_losses();
+        self.journal.write(&Record::End { time: self.time, ending });
+    }
+
+    fn summarise(&mut self) {
+        for peak in self.ledger.accounts.peaks(true) {
+            self.journal.write(&Record::Peak(peak));
+        }
+        // A native stack that only ever made short-lived blocks is not worth its frames: its Python line gets them.
+        let mut totals = BTreeMap::<Account, (u64, u64)>::new();
+        for Total { mut account, count, bytes } in self.ledger.accounts.take_totals() {
+            if !self.journal.is_defined(account.stack) {
+                account.stack = stack::table::TABLE.lock().python_part(account.stack);
+            }
+            let total = totals.entry(account).or_default();
+            *total = (total.0 + count, total.1.saturating_add(bytes));
+        }
+        if self.journal.budget.fits(totals.len() * 64) {
+            let totals = totals.into_iter().map(|(account, (count, bytes))| Total { account, count, bytes });
+            self.journal.write(&Record::Totals(totals.collect()));
+        }
+    }
+
+    fn report_losses(&mut self) {
+        let lost = channel::LOST.load(Relaxed);
+        if std::mem::replace(&mut self.schedule.lost, lost) != lost {
+            self.journal.write(&Record::Lost(lost));
+        }
+    }
+
+    /// The work of each flush. Returns the records of a new tail, if the file will lack the newest state.
+    pub(super) fn housekeeping(&mut self) -> Option<Vec<Record>> {
+        let now = self.time;
+        if self.schedule.closed || self.schedule.paused_until.is_some_and(|until| now < until) {
+            return None;
+        }
+        self.journal.budget.refill(now);
+        self.report_losses();
+        let gauge = self.host.read_if_due(now).map(Record::Host);
+        if let Some(gauge) = gauge.as_ref().filter(|_| !self.journal.budget.is_squeezed()) {
+            self.journal.write(gauge);
+        }
+        self.reveal_lasting_blocks();
+        if now >= self.schedule.next_summary && self.journal.budget.has(0.25) {
+            self.schedule.next_summary = now + now.clamp(SECOND, SUMMARY_EVERY);
+            self.summarise();
+        }
+        // With nothing new, a checkpoint now and then still lets gauges and floors move on.
+        let schedule = &mut self.schedule;
+        let changed = self.events != schedule.events_at_last || self.ledger.accounts.has_changes();
+        let stale = now - schedule.last > (now / 32).clamp(200 * MILLISECOND, 10 * SECOND);
+        schedule.wanted = (changed || stale) && self.journal.budget.has(0.5);
+        let looping = schedule.last_turn.is_some_and(|turn| now < turn.min(schedule.last) + WAIT_FOR_TURN);
+        if schedule.paused_until.take().is_some() || schedule.wanted && !looping {
+            self.checkpoint(Reason::Tick, false);
+        }
+        self.journal.pack_blocks();
+        self.tail(changed, gauge)
+    }
+
+    fn tail(&mut self, changed: bool, gauge: Option<Record>) -> Option<Vec<Record>> {
+        let state = Some((self.schedule.count, self.events));
+        if std::mem::replace(&mut self.schedule.tail_is_current, state) == state && !changed {
+            return None;
+        }
+        let mut records = vec![Record::Tail { checkpoints: self.schedule.count, time: self.time }];
+        records.extend(self.schedule.unwritten_census.clone().map(Record::Census));
+        records.extend(gauge.filter(|_| self.journal.budget.is_squeezed()));
+        records.push(Record::Checkpoint(self.describe(Reason::Tick, false)));
+        records.extend(self.ledger.accounts.peaks(false).into_iter().map(Record::Peak));
+        records.iter().for_each(|record| self.journal.prepare_for(record));
+        Some(records)
+    }
+
+    /// What counts as lasting grows longer whenever writing such blocks would outrun the budget.
+    fn reveal_lasting_blocks(&mut self) {
+        let schedule = &mut self.schedule;
+        if self.time < schedule.next_reveal || self.ledger.hidden == 0 {
+            return;
+        }
+        let affordable = self.journal.budget.has(0.4);
+        schedule.reveal_age =
+            if affordable { schedule.reveal_age } else { schedule.reveal_age * 2 }.clamp(SECOND, self.time.max(SECOND));
+        schedule.next_reveal = self.time + (schedule.reveal_age / 2).max(self.ledger.len() as u64 * 2000);
+        if let Some(cutoff) = self.time.checked_sub(schedule.reveal_age).filter(|_| affordable) {
+            self.ledger.reveal(cutoff, &mut self.journal);
+        }
+    }
+}

@@ -1,0 +1,79 @@
+//! What a hook sends to the recorder.
+
+use leakline_trace::{Pool, StackId};
+
+#[derive(Clone, Copy, PartialEq)]
+#[repr(u8)]
+pub enum Kind {
+    Alloc,
+    Free,
+    /// A block has entered `realloc`. One of the next two follows on the same thread.
+    Resizing,
+    /// Its address is 0 if the new block is not recorded.
+    Resized,
+    NotResized,
+    Object,
+    ObjectFreed,
+    Shared,
+    Unshared,
+    Mapped,
+    ArenaMapped,
+    Unmapped,
+    Remapping,
+    Remapped,
+    /// Host memory, perhaps counted already, has been page-locked.
+    Registered,
+    /// `size` is the block's new address.
+    Moved,
+    /// The lane now belongs to the thread whose id is `address`.
+    Thread,
+    Step,
+    /// `address` is the child's id, and `size` the signal.
+    ChildKilled,
+}
+
+/// How a block came to be recorded.
+#[derive(Clone, Copy, PartialEq)]
+pub struct Precision(pub u8);
+
+impl Precision {
+    pub const EXACT: Self = Self(0);
+    /// Exact only because the process is young.
+    pub const EARLY: Self = Self(1);
+
+    /// The bytes that a block stands for. Other values are the log of the mean bytes between samples.
+    #[inline]
+    pub fn weight(self, size: u64) -> u64 {
+        if self.0 <= Self::EARLY.0 || size == 0 {
+            return size;
+        }
+        let chance = -(-(size as f64) / (1u64 << self.0) as f64).exp_m1();
+        (size as f64 / chance).round() as u64
+    }
+}
+
+#[derive(Clone, Copy)]
+pub struct Event {
+    pub ticks: u64,
+    pub address: u64,
+    pub size: u64,
+    pub stack: StackId,
+    pub kind: Kind,
+    pub pool: Pool,
+    pub precision: Precision,
+}
+
+impl Event {
+    #[inline(always)]
+    pub fn new(kind: Kind, pool: Pool, address: usize) -> Event {
+        Event {
+            ticks: 0,
+            address: address as u64,
+            size: 0,
+            stack: StackId::NONE,
+            kind,
+            pool,
+            precision: Precision::EXACT,
+        }
+    }
+}

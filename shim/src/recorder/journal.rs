@@ -1,0 +1,202 @@
+//! Records on their way to the file. A stack is defined just before the first record that uses it.
+
+use super::budget::Budget;
+use super::source::Sources;
+use crate::config;
+use crate::stack::table::{self, CODES, MODULES, NODES};
+use leakline_trace::blocks::{BlockEvent, Packer};
+use leakline_trace::encode::Encoder;
+use leakline_trace::origin::{self, Origin};
+use leakline_trace::{CodeId, Frame, Loop, LoopStatement, ModuleId, NodeId, Record, Source, StackId};
+use rustc_hash::{FxHashMap, FxHashSet};
+
+const QUOTED_AROUND: u32 = 2;
+
+#[derive(Default)]
+struct Written(Vec<bool>);
+
+impl Written {
+    #[inline(always)]
+    fn contains(&self, id: u32) -> bool {
+        id == 0 || self.0.get(id as usize) == Some(&true)
+    }
+
+    /// Says whether it is new.
+    fn insert(&mut self, id: u32) -> bool {
+        self.0.resize(self.0.len().max(id as usize + 1), false);
+        id != 0 && !std::mem::replace(&mut self.0[id as usize], true)
+    }
+}
+
+#[derive(Default)]
+pub struct Journal {
+    pub pending: Encoder,
+    pub budget: Budget,
+    pub sources: Sources,
+    pub writes_every_block: bool,
+    /// The cap has ended the writing of single blocks.
+    pub dropped_blocks: bool,
+    blocks: Packer,
+    stacks: Written,
+    nodes: Written,
+    codes: Written,
+    modules: Written,
+    loops: Written,
+    quoted: FxHashSet<(CodeId, u32)>,
+    installed: FxHashMap<String, bool>,
+}
+
+impl Journal {
+    pub fn write(&mut self, record: &Record) {
+        for stack in stacks_in(record) {
+            self.define(stack);
+        }
+        match record {
+            Record::Python(python) => self.define_module(python.module),
+            Record::Checkpoint(checkpoint) => {
+                checkpoint.turns.iter().for_each(|&(node, _)| self.define_loop(node));
+                self.pack_blocks();
+            }
+            _ => {}
+        }
+        let bytes = self.pending.push(record);
+        self.budget.spend(bytes);
+    }
+
+    /// Defines what a record needs, for one that goes to the tail instead.
+    pub fn prepare_for(&mut self, record: &Record) {
+        stacks_in(record).into_iter().for_each(|stack| self.define(stack));
+        if let Record::Checkpoint(checkpoint) = record {
+            checkpoint.turns.iter().for_each(|&(node, _)| self.define_loop(node));
+        }
+    }
+
+    #[inline(always)]
+    pub fn block(&mut self, event: BlockEvent) {
+        if self.dropped_blocks {
+            return;
+        }
+        if let BlockEvent::Alloc(block) = event {
+            self.define(block.account.stack);
+        }
+        self.blocks.push(event);
+        if self.blocks.len() >= 128 << 10 {
+            self.pack_blocks();
+        }
+    }
+
+    pub fn pack_blocks(&mut self) {
+        if self.blocks.is_empty() {
+            return;
+        }
+        let (bytes, record) = (self.blocks.len(), Record::Blocks(self.blocks.take()));
+        if !self.budget.fits(bytes + self.pending.len()) {
+            (self.dropped_blocks, self.writes_every_block) = (true, false);
+            return self
+                .write(&Record::Note("--max-size left no room for single allocations; totals are kept".to_owned()));
+        }
+        self.pending.push(&record);
+        self.budget.spend(if self.writes_every_block { 0 } else { bytes });
+    }
+
+    #[inline(always)]
+    fn define(&mut self, id: StackId) {
+        if !self.stacks.contains(id.0) {
+            self.define_new(id);
+        }
+    }
+
+    #[cold]
+    fn define_new(&mut self, id: StackId) {
+        self.stacks.insert(id.0);
+        let table::Stack { python, mut native, .. } = table::stack(id);
+        if python != NodeId::NONE && config::get().max_size.is_some() && !self.budget.has(0.5) {
+            native = NodeId::NONE;
+        }
+        self.define_chain(python);
+        self.define_chain(native);
+        self.write(&Record::Stack { id, python, native });
+    }
+
+    pub fn is_defined(&self, stack: StackId) -> bool {
+        self.stacks.contains(stack.0)
+    }
+
+    fn define_chain(&mut self, leaf: NodeId) {
+        let new: Vec<_> = chain(leaf).take_while(|(id, _)| !self.nodes.contains(id.0)).collect();
+        for (id, node) in new.into_iter().rev() {
+            self.nodes.insert(id.0);
+            match node.frame {
+                Frame::Python { code, line, .. } => self.define_line(code, line),
+                Frame::Native { module, .. } => self.define_module(module),
+            }
+            self.write(&Record::Node { id, parent: node.parent, frame: node.frame });
+        }
+    }
+
+    fn is_installed(&mut self, path: &str) -> bool {
+        if self.installed.len() > 4096 {
+            self.installed.clear();
+        }
+        *self.installed.entry(path.to_owned()).or_insert_with(|| path.starts_with('/') && origin::is_installed(path))
+    }
+
+    fn define_line(&mut self, id: CodeId, line: u32) {
+        let Some(code) = CODES.get(id.0) else { return };
+        let looks_own = origin::of_python_file(&code.file) == Origin::User;
+        let installed = looks_own && self.is_installed(&code.file);
+        if self.codes.insert(id.0) {
+            self.write(&Record::Code { id, file: code.file.clone(), function: code.function.clone(), installed });
+        }
+        if looks_own
+            && !installed
+            && self.quoted.insert((id, line))
+            && let Some(text) = self.sources.get(&code.file)
+            && let Some((first_line, lines)) = text.excerpt(line, QUOTED_AROUND)
+        {
+            let in_loop = text.loop_around(line, code.first_line).is_some();
+            self.write(&Record::Source(Source { file: code.file.clone(), line, first_line, lines, in_loop }));
+        }
+    }
+
+    fn define_module(&mut self, id: ModuleId) {
+        if let Some(module) = MODULES.get(id.0).filter(|_| self.modules.insert(id.0)) {
+            let path = String::from_utf8_lossy(&module.path);
+            let installed = origin::of_native_module(&path) == Origin::User && self.is_installed(&path);
+            self.write(&Record::Module { id, path: module.path.clone(), build_id: module.build_id.clone(), installed });
+        }
+    }
+
+    fn define_loop(&mut self, node: NodeId) {
+        if !self.loops.insert(node.0) {
+            return;
+        }
+        self.define_chain(node);
+        let statement = chain(node).find_map(|(owner, node)| {
+            let Frame::Python { code, line, .. } = node.frame else { return None };
+            let code = CODES.get(code.0)?;
+            let (lines, text) = self.sources.get(&code.file)?.loop_around(line, code.first_line)?;
+            Some(LoopStatement { owner, first_line: *lines.start(), last_line: *lines.end(), text: text.to_owned() })
+        });
+        self.write(&Record::Loop(Loop { node, statement }));
+    }
+}
+
+/// From `leaf` out to its first caller.
+fn chain(leaf: NodeId) -> impl Iterator<Item = (NodeId, &'static table::Node)> {
+    let entry = |id: NodeId| NODES.get(id.0).map(|node| (id, node));
+    std::iter::successors(entry(leaf), move |(_, node)| entry(node.parent))
+}
+
+fn stacks_in(record: &Record) -> Vec<StackId> {
+    match record {
+        Record::Checkpoint(checkpoint) => checkpoint.rows.iter().map(|row| row.account.stack).collect(),
+        Record::Peak(peak) => peak.rows.iter().map(|(account, _)| account.stack).collect(),
+        Record::Totals(totals) => totals.iter().map(|total| total.account.stack).collect(),
+        Record::Census(census) => {
+            census.holders.iter().flat_map(|holder| &holder.claims).map(|claim| claim.account.stack).collect()
+        }
+        Record::Failure(failure) => vec![failure.account.stack],
+        _ => Vec::new(),
+    }
+}

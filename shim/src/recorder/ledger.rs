@@ -1,0 +1,311 @@
+//! The live blocks. A block is written to the trace only once it has lasted, or in exact mode; the
+//! rest are folded into their accounts.
+
+use super::accounts::{AccountId, Accounts};
+use super::event::{Event, Kind, Precision};
+use super::journal::Journal;
+use leakline_trace::blocks::{Block, BlockEvent};
+use leakline_trace::{Address, Balance, Bytes, Nanos, Pool, StackId, VARIANCE_UNIT};
+use rustc_hash::FxHashMap;
+use std::collections::BTreeSet;
+
+#[derive(Clone, Copy)]
+pub struct Live {
+    pub size: Bytes,
+    time: Nanos,
+    pub account: AccountId,
+    thread: u32,
+    precision: Precision,
+    pub kind: Kind,
+    revealed: bool,
+}
+
+impl Live {
+    #[inline(always)]
+    pub fn balance(&self) -> Balance {
+        let bytes = self.precision.weight(self.size);
+        if bytes == self.size {
+            // An arena stands for whichever objects came to fill it.
+            let variance = if self.kind == Kind::ArenaMapped { bytes * bytes / VARIANCE_UNIT as u64 } else { 0 };
+            return Balance { bytes, count: 1, variance };
+        }
+        let variance = (bytes as f64 * (bytes - self.size) as f64 / VARIANCE_UNIT).ceil() as u64;
+        Balance { bytes, count: (bytes + self.size / 2) / self.size, variance }
+    }
+}
+
+/// A segment and its first tensor, or a buffer and its registration, share an address.
+#[inline(always)]
+fn key(pool: Pool, address: Address) -> u64 {
+    let layer = match pool {
+        Pool::Heap | Pool::Arena => 0,
+        Pool::CpuTensor => 1,
+        Pool::Pinned => 2,
+        Pool::CudaTensor(_) => 3,
+        _ => 4,
+    };
+    layer << 60 | address & ADDRESS_BITS
+}
+
+const ADDRESS_BITS: u64 = (1 << 60) - 1;
+
+#[derive(Default)]
+pub struct Ledger {
+    pub accounts: Accounts,
+    blocks: FxHashMap<u64, Live>,
+    /// Mappings can be released in part, so they are also kept in order.
+    mappings: BTreeSet<Address>,
+    /// By thread, the block that is inside `realloc` or `mremap`.
+    resizing: FxHashMap<u32, (Address, Live)>,
+    /// By pinned address, the block whose bytes now count as pinned, and how many.
+    registered: FxHashMap<Address, (u64, Bytes)>,
+    pub hidden: usize,
+    pub live_samples: usize,
+    pub object_bytes: Bytes,
+}
+
+impl Ledger {
+    pub fn len(&self) -> usize {
+        self.blocks.len()
+    }
+
+    pub fn iter(&self) -> impl Iterator<Item = (Address, &Live)> {
+        self.blocks.iter().map(|(key, live)| (key & ADDRESS_BITS, live))
+    }
+
+    #[inline(always)]
+    pub fn apply(&mut self, event: &Event, thread: u32, time: Nanos, journal: &mut Journal) {
+        let Event { address, size, pool, kind, .. } = *event;
+        let mut step = Step { ledger: self, journal, time, thread };
+        let kind_at = |step: &Step| step.ledger.blocks.get(&key(pool, address)).map(|live| live.kind);
+        match kind {
+            Kind::Alloc | Kind::Object => step.allocate(event),
+            Kind::Free | Kind::ObjectFreed => {
+                step.free(key(pool, address));
+                if pool == Pool::Pinned {
+                    step.unregister(address);
+                }
+            }
+            Kind::Shared if kind_at(&step).is_none() => step.allocate(event),
+            Kind::Unshared if kind_at(&step) == Some(Kind::Shared) => step.free(key(pool, address)),
+            Kind::Mapped | Kind::ArenaMapped => {
+                step.unmap(address, size);
+                step.allocate(event);
+            }
+            Kind::Unmapped => step.unmap(address, size),
+            Kind::Resizing | Kind::Remapping => step.begin_resize(event),
+            Kind::Resized | Kind::NotResized | Kind::Remapped => step.end_resize(event),
+            Kind::Registered => step.register(event),
+            Kind::Moved => {
+                if let Some(live) = step.take(key(pool, address)) {
+                    step.put(size, live);
+                }
+            }
+            _ => {}
+        }
+    }
+
+    /// Writes out the blocks that were born by `cutoff` and are still hidden.
+    pub fn reveal(&mut self, cutoff: Nanos, journal: &mut Journal) {
+        let hidden = self.blocks.iter_mut().filter(|(_, live)| !live.revealed && live.time <= cutoff);
+        let mut due: Vec<_> = hidden.collect();
+        due.sort_unstable_by_key(|(_, live)| live.time);
+        self.hidden -= due.len();
+        for (key, live) in due {
+            reveal(key & ADDRESS_BITS, live, &self.accounts, journal);
+        }
+    }
+
+    /// When objects are no longer sampled their frees go unseen, so the samples must not stay.
+    pub fn forget_objects(&mut self, time: Nanos, journal: &mut Journal) {
+        let objects: Vec<u64> =
+            self.blocks.iter().filter(|(_, live)| live.kind == Kind::Object).map(|(&key, _)| key).collect();
+        let mut step = Step { ledger: self, journal, time, thread: 0 };
+        for key in objects {
+            super::tracked::remove(key as usize | 1);
+            step.free(key);
+        }
+    }
+}
+
+#[inline(always)]
+fn reveal(address: Address, live: &mut Live, accounts: &Accounts, journal: &mut Journal) {
+    let Live { size, time, thread, precision, .. } = *live;
+    let account = accounts.account(live.account);
+    journal.block(BlockEvent::Alloc(Block { time, thread, account, address, size, weight: precision.weight(size) }));
+    live.revealed = true;
+}
+
+/// The ledger while it applies one event.
+struct Step<'a> {
+    ledger: &'a mut Ledger,
+    journal: &'a mut Journal,
+    time: Nanos,
+    thread: u32,
+}
+
+impl Step<'_> {
+    /// Enters a block in the tables, and not in its account.
+    #[inline(always)]
+    fn put(&mut self, address: Address, mut live: Live) {
+        let key = key(self.ledger.accounts.account(live.account).pool, address);
+        live.revealed = self.journal.writes_every_block;
+        if let Some(missed) = self.ledger.blocks.insert(key, live) {
+            // Its free went round the hooks.
+            self.removed(key, &missed);
+            self.ledger.accounts.subtract(missed.account, missed.balance());
+        }
+        if live.revealed {
+            reveal(address, &mut live, &self.ledger.accounts, self.journal);
+        }
+        self.ledger.hidden += usize::from(!live.revealed);
+        self.ledger.live_samples += usize::from(live.precision.0 > Precision::EARLY.0);
+        match live.kind {
+            Kind::Object => self.ledger.object_bytes += live.balance().bytes,
+            Kind::Mapped | Kind::ArenaMapped | Kind::Remapped => drop(self.ledger.mappings.insert(address)),
+            _ => {}
+        }
+    }
+
+    /// Takes a block out of the tables, and not out of its account.
+    #[inline(always)]
+    fn take(&mut self, key: u64) -> Option<Live> {
+        let live = self.ledger.blocks.remove(&key)?;
+        self.removed(key, &live);
+        Some(live)
+    }
+
+    #[inline(always)]
+    fn removed(&mut self, key: u64, live: &Live) {
+        if live.revealed {
+            let pool = self.ledger.accounts.account(live.account).pool;
+            self.journal.block(BlockEvent::Free { time: self.time, pool, address: key & ADDRESS_BITS });
+        }
+        self.ledger.hidden -= usize::from(!live.revealed);
+        self.ledger.live_samples -= usize::from(live.precision.0 > Precision::EARLY.0);
+        match live.kind {
+            Kind::Object => self.ledger.object_bytes -= live.balance().bytes,
+            Kind::Mapped | Kind::ArenaMapped | Kind::Remapped => drop(self.ledger.mappings.remove(&key)),
+            _ => {}
+        }
+    }
+
+    #[inline(always)]
+    fn allocate(&mut self, event: &Event) {
+        let Event { size, precision, kind, .. } = *event;
+        let account = self.ledger.accounts.open(event.stack, event.pool);
+        let live = Live { size, time: self.time, account, thread: self.thread, precision, kind, revealed: false };
+        self.put(event.address, live);
+        if let Pool::CudaTensor(device) = event.pool {
+            self.promote_to_segment(event.address, device);
+        }
+        self.ledger.accounts.add(account, live.balance(), self.time, true);
+    }
+
+    /// Memory that tensors are carved from is a segment, whoever allocated it. The first lies at its start.
+    #[inline]
+    fn promote_to_segment(&mut self, address: Address, device: u8) {
+        let key = key(Pool::Direct(device), address);
+        let stack_if_direct = |live: &Live| {
+            let account = self.ledger.accounts.account(live.account);
+            matches!(account.pool, Pool::Direct(_) | Pool::Managed(_) | Pool::Pooled(_)).then_some(account.stack)
+        };
+        if let Some(stack) = self.ledger.blocks.get(&key).and_then(stack_if_direct) {
+            self.reopen(key, stack, Pool::Segment(device), 0);
+        }
+    }
+
+    /// Puts a block under another account, or changes its size.
+    #[cold]
+    fn reopen(&mut self, key: u64, stack: StackId, pool: Pool, growth: i64) {
+        let Some(old) = self.take(key) else { return };
+        let new = Live {
+            account: self.ledger.accounts.open(stack, pool),
+            size: old.size.saturating_add_signed(growth),
+            ..old
+        };
+        self.put(key & ADDRESS_BITS, new);
+        self.ledger.accounts.subtract(old.account, old.balance());
+        self.ledger.accounts.add(new.account, new.balance(), self.time, false);
+        self.ledger.accounts.settle(old.account);
+    }
+
+    #[inline(always)]
+    fn free(&mut self, key: u64) {
+        if let Some(live) = self.take(key) {
+            self.ledger.accounts.subtract(live.account, live.balance());
+            self.ledger.accounts.settle(live.account);
+        }
+    }
+
+    fn unmap(&mut self, start: Address, length: Bytes) {
+        let end = start.saturating_add(length);
+        let reaches = |at: &&Address| self.ledger.blocks.get(at).is_some_and(|live| **at + live.size > start);
+        let overlapping: Vec<Address> = self.ledger.mappings.range(..end).rev().take_while(reaches).copied().collect();
+        for address in overlapping {
+            let Some(whole) = self.take(address) else { continue };
+            self.ledger.accounts.subtract(whole.account, whole.balance());
+            for rest in [address..start, end..address + whole.size].into_iter().filter(|rest| !rest.is_empty()) {
+                let live = Live { size: rest.end - rest.start, ..whole };
+                self.put(rest.start, live);
+                self.ledger.accounts.add(live.account, live.balance(), self.time, false);
+            }
+            self.ledger.accounts.settle(whole.account);
+        }
+    }
+
+    fn begin_resize(&mut self, event: &Event) {
+        if let Some(live) = self.take(key(Pool::Heap, event.address)) {
+            // `mremap` of only the start of a mapping leaves the rest where it is.
+            let size = if event.kind == Kind::Remapping { event.size.min(live.size) } else { live.size };
+            if size < live.size {
+                self.put(event.address + size, Live { size: live.size - size, ..live });
+            }
+            self.ledger.resizing.insert(self.thread, (event.address, Live { size, ..live }));
+        }
+    }
+
+    fn end_resize(&mut self, event: &Event) {
+        let old = self.ledger.resizing.remove(&self.thread);
+        match (event.kind, old) {
+            (Kind::NotResized, Some((address, live))) => return self.put(address, live),
+            // A mapping that was not counted, such as a file's, stays so.
+            (Kind::NotResized | Kind::Remapped, None) => return,
+            (_, Some((_, live))) => self.ledger.accounts.subtract(live.account, live.balance()),
+            (_, None) => {}
+        }
+        if event.address != 0 {
+            self.allocate(event);
+        }
+        if let Some((_, live)) = old {
+            self.ledger.accounts.settle(live.account);
+        }
+    }
+
+    /// A byte is in one space, so registered bytes leave the block that they lie in.
+    fn register(&mut self, event: &Event) {
+        let holds = |(key, live): &(&u64, &Live)| {
+            let start = **key & ADDRESS_BITS;
+            **key >> 60 <= 1
+                && live.precision == Precision::EXACT
+                && (start..start + live.size).contains(&event.address)
+        };
+        let at_start =
+            [Pool::CpuTensor, Pool::Heap].map(|pool| self.ledger.blocks.get_key_value(&key(pool, event.address)));
+        let host = at_start.into_iter().flatten().chain(&self.ledger.blocks).find(holds);
+        if let Some((key, live)) = host.map(|(&key, &live)| (key, live)) {
+            let (account, moved) = (self.ledger.accounts.account(live.account), event.size.min(live.size));
+            self.reopen(key, account.stack, account.pool, -(moved as i64));
+            self.ledger.registered.insert(event.address, (key, moved));
+        }
+        self.allocate(event);
+    }
+
+    fn unregister(&mut self, address: Address) {
+        if let Some((key, moved)) = self.ledger.registered.remove(&address)
+            && let Some(account) = self.ledger.blocks.get(&key).map(|live| self.ledger.accounts.account(live.account))
+        {
+            self.reopen(key, account.stack, account.pool, moved as i64);
+        }
+    }
+}

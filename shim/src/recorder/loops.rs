@@ -1,0 +1,191 @@
+//! Finds loops in the order of a thread's stacks. Where two consecutive stacks share their callers
+//! and the next frame's position has gone back, a loop has turned. Both ends of that jump become
+//! heads, and the trace gets the number of times each head was arrived at.
+
+use crate::stack::table::{NODES, Node};
+use leakline_trace::{Frame, NodeId, Turns};
+use rustc_hash::FxHashMap;
+
+/// Heads with fewer turns are not worth writing.
+const LEAST_TURNS: u64 = 3;
+/// A loop inside one that has turned this often asks for no checkpoints of its own.
+const ESTABLISHED: u64 = 8;
+
+#[derive(Clone, Copy, Default)]
+struct Counter {
+    turns: Turns,
+    next_checkpoint: u64,
+    head: bool,
+    /// Where the jump lands, rather than where it leaves from.
+    start: bool,
+    changed: bool,
+}
+
+/// What an allocation looks like, for telling when a single statement has come round again.
+#[derive(Clone, Copy, Default, PartialEq)]
+pub struct Signature {
+    pub tensor: bool,
+    pub stack: u32,
+    pub size: u64,
+}
+
+#[derive(Clone, Copy, Default)]
+struct Position {
+    leaf: NodeId,
+    /// An allocation that is expected to recur. It is given up if it stays away for ever longer spells.
+    anchor: Signature,
+    since_anchor: u32,
+    patience: u32,
+    run: u32,
+}
+
+#[derive(Default)]
+pub struct Loops {
+    counters: Vec<Counter>,
+    current: (u32, Position),
+    parked: FxHashMap<u32, Position>,
+    changed: Vec<NodeId>,
+    /// The outer loop that last asked for a checkpoint.
+    cadence: NodeId,
+    /// How many loops have become established.
+    pub found: u64,
+}
+
+#[derive(Clone, Copy, PartialEq, PartialOrd)]
+pub enum Turn {
+    None,
+    /// A good moment for a checkpoint: the same point of the step as last time.
+    Aligned,
+    /// The loop has gone on long enough to need one.
+    Due,
+}
+
+fn node(id: NodeId) -> Node {
+    let root = Node {
+        parent: NodeId::NONE,
+        depth: 0,
+        frame: Frame::Native { module: Default::default(), offset: 0, evaluates: false },
+    };
+    NODES.get(id.0).copied().unwrap_or(root)
+}
+
+fn goes_back(from: Frame, to: Frame) -> bool {
+    match (from, to) {
+        (Frame::Python { code: a, position: from, .. }, Frame::Python { code: b, position: to, .. }) => {
+            a == b && to < from
+        }
+        (Frame::Native { module: a, offset: from, .. }, Frame::Native { module: b, offset: to, .. }) => {
+            a == b && to < from
+        }
+        _ => false,
+    }
+}
+
+impl Loops {
+    #[inline]
+    pub fn observe(&mut self, thread: u32, leaf: NodeId, signature: Signature) -> Turn {
+        if self.current.0 != thread {
+            self.switch_to(thread);
+        }
+        if self.counters.len() <= leaf.index() {
+            self.counters.resize(leaf.index() + 1, Counter::default());
+        }
+        let (mut from, mut to) = (self.current.1.leaf, leaf);
+        if from == to {
+            return self.repeat(signature);
+        }
+        self.current.1 = Position { leaf, anchor: signature, patience: 8, ..Position::default() };
+        let (mut turn, mut left, mut entered) = (Turn::None, NodeId::NONE, NodeId::NONE);
+        let (mut from_node, mut to_node) = (node(from), node(to));
+        while from != to {
+            if to_node.depth >= from_node.depth {
+                self.counters[to.index()].turns.visits += 1;
+                let this = self.counted(to);
+                turn = if this > turn { this } else { turn };
+                (entered, to, to_node) = (to, to_node.parent, node(to_node.parent));
+            } else {
+                (left, from, from_node) = (from, from_node.parent, node(from_node.parent));
+            }
+        }
+        let known = self.counters[entered.index()].start && self.counters[left.index()].head;
+        if !known && left != NodeId::NONE && entered != NodeId::NONE && goes_back(node(left).frame, node(entered).frame)
+        {
+            self.counters[entered.index()].start = true;
+            for end in [left, entered] {
+                self.counters[end.index()].head = true;
+                self.counted(end);
+            }
+        }
+        turn
+    }
+
+    fn switch_to(&mut self, thread: u32) {
+        if self.parked.len() > 4096 {
+            self.parked.clear();
+        }
+        self.parked.insert(self.current.0, self.current.1);
+        self.current = (thread, self.parked.get(&thread).copied().unwrap_or_default());
+    }
+
+    /// A loop with one allocating statement never shows a jump.
+    fn repeat(&mut self, signature: Signature) -> Turn {
+        let position = &mut self.current.1;
+        if signature != position.anchor {
+            position.since_anchor += u32::from(signature.tensor == position.anchor.tensor);
+            if position.since_anchor > position.patience || (signature.tensor && !position.anchor.tensor) {
+                (position.anchor, position.since_anchor) = (signature, 0);
+                position.patience = position.patience.saturating_mul(2);
+            }
+            return Turn::None;
+        }
+        (position.since_anchor, position.run) = (0, position.run.saturating_add(1));
+        let (leaf, counter) = (position.leaf, &mut self.counters[position.leaf.index()]);
+        counter.turns.repeats += 1;
+        if position.run == 16 && leaf != NodeId::NONE {
+            (counter.head, counter.start) = (true, true);
+        }
+        self.counted(leaf)
+    }
+
+    #[inline]
+    fn counted(&mut self, id: NodeId) -> Turn {
+        let counter = &mut self.counters[id.index()];
+        let count = counter.turns.visits + counter.turns.repeats;
+        if !counter.head || count < LEAST_TURNS {
+            return Turn::None;
+        }
+        if !counter.changed {
+            counter.changed = true;
+            self.changed.push(id);
+        }
+        if counter.start && count >= counter.next_checkpoint {
+            let newly_established = counter.next_checkpoint <= ESTABLISHED && count >= ESTABLISHED;
+            counter.next_checkpoint = count + (count / 64).max(1);
+            let mut callers = std::iter::successors(NODES.get(id.0), |node| NODES.get(node.parent.0));
+            if !callers.any(|node| self.counters[node.parent.index()].turns.visits >= ESTABLISHED) {
+                self.found += u64::from(newly_established);
+                self.cadence = id;
+                return Turn::Due;
+            }
+        }
+        if id == self.cadence { Turn::Aligned } else { Turn::None }
+    }
+
+    pub fn changes(&self) -> Vec<(NodeId, Turns)> {
+        self.changed.iter().map(|&id| (id, self.counters[id.index()].turns)).collect()
+    }
+
+    pub fn commit(&mut self) {
+        self.changed.drain(..).for_each(|id| self.counters[id.index()].changed = false);
+    }
+
+    /// Withdraws every count, when the blocks that they were made from start to be sampled.
+    pub fn withdraw(&mut self) {
+        self.commit();
+        for (id, counter) in self.counters.iter_mut().enumerate() {
+            let head = counter.head;
+            *counter = Counter { changed: head, ..Counter::default() };
+            self.changed.extend(head.then_some(NodeId(id as u32)));
+        }
+    }
+}

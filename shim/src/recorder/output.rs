@@ -1,0 +1,110 @@
+//! The files. None is kept open, so the program can close or reuse any descriptor it likes.
+
+use crate::config;
+use crate::sys::lock::Lock;
+use leakline_trace::encode::{self, Encoder};
+use leakline_trace::{Header, MARKS_FILE, PROCESS_EXTENSION, Record, TAIL_EXTENSIONS};
+use std::fs::{self, DirBuilder, File, OpenOptions, Permissions};
+use std::io::{self, Write};
+use std::os::unix::fs::{DirBuilderExt, FileExt, OpenOptionsExt, PermissionsExt};
+use std::path::PathBuf;
+
+pub static OUTPUT: Lock<Option<Output>> = Lock::new(None);
+
+pub struct Output {
+    /// Host, process id and start time, so that no two processes anywhere share a name.
+    stem: String,
+    length: u64,
+    tails_written: usize,
+    /// How much of the marks file was there before, or has been acted on.
+    marks_read: Option<u64>,
+    buffer: Vec<u8>,
+}
+
+pub fn open(header: &Header) {
+    let host: String = header.host.chars().map(|c| if c.is_ascii_alphanumeric() { c } else { '_' }).collect();
+    let stem = format!("{host}-{}-{:x}", header.pid, header.started);
+    *OUTPUT.lock() = Some(Output { stem, length: 0, tails_written: 0, marks_read: None, buffer: Vec::new() });
+}
+
+/// # Safety
+/// Only for the one thread of a newly forked child.
+pub unsafe fn forget_parent() {
+    // SAFETY: the caller's promise.
+    unsafe { OUTPUT.abandon(None) }
+}
+
+/// Writing past `RLIMIT_FSIZE` raises a signal that would end the program.
+fn check_size_limit(length: u64) -> io::Result<()> {
+    let mut limit = libc::rlimit { rlim_cur: libc::RLIM_INFINITY, rlim_max: 0 };
+    // SAFETY: the pointer is valid for the call.
+    unsafe { libc::getrlimit(libc::RLIMIT_FSIZE, &mut limit) };
+    if length > limit.rlim_cur { Err(io::Error::from_raw_os_error(libc::EFBIG)) } else { Ok(()) }
+}
+
+impl Output {
+    fn path(&self, extension: &str) -> PathBuf {
+        config::get().folder.join(format!("{}.{extension}", self.stem))
+    }
+
+    fn open(&self, extension: &str, create: bool) -> io::Result<File> {
+        let mut options = OpenOptions::new();
+        options.write(true).create_new(create).append(extension == PROCESS_EXTENSION);
+        let file = options.mode(0o600).custom_flags(libc::O_NOFOLLOW).open(self.path(extension))?;
+        if create {
+            // The program's umask may have taken the owner's own rights away. Some file systems have none to set.
+            let _ = file.set_permissions(Permissions::from_mode(0o600));
+        }
+        Ok(file)
+    }
+
+    pub fn append(&mut self, records: &mut Encoder) -> io::Result<()> {
+        if records.is_empty() {
+            return Ok(());
+        }
+        let is_new = self.length == 0;
+        self.buffer.clear();
+        if is_new {
+            DirBuilder::new().recursive(true).mode(0o700).create(&config::get().folder)?;
+            self.buffer.extend(encode::preamble());
+            self.new_marks();
+        }
+        records.drain_into(&mut self.buffer);
+        self.length += self.buffer.len() as u64;
+        check_size_limit(self.length)?;
+        self.open(PROCESS_EXTENSION, is_new)?.write_all(&self.buffer)
+    }
+
+    /// Overwrites the older of the two tails, so that one is whole whenever the process dies.
+    pub fn write_tail(&mut self, records: &[Record]) -> io::Result<()> {
+        let bytes = encode::file(records);
+        check_size_limit(bytes.len() as u64)?;
+        let file = self.open(TAIL_EXTENSIONS[self.tails_written % 2], self.tails_written < 2)?;
+        self.tails_written += 1;
+        file.write_all_at(&bytes, 0)?;
+        file.set_len(bytes.len() as u64)
+    }
+
+    pub fn remove_tails(&mut self) {
+        for extension in TAIL_EXTENSIONS.iter().take(std::mem::take(&mut self.tails_written)) {
+            let _ = fs::remove_file(self.path(extension));
+        }
+    }
+
+    pub fn folder_size(&self) -> u64 {
+        let entries = fs::read_dir(&config::get().folder).into_iter().flatten().flatten();
+        entries.filter_map(|entry| entry.metadata().ok()).map(|about| about.len()).sum()
+    }
+
+    /// The names that `leakline mark` has added since the last call.
+    pub fn new_marks(&mut self) -> Vec<String> {
+        let path = config::get().folder.join(MARKS_FILE);
+        let length = path.metadata().map_or(0, |about| about.len());
+        let start = self.marks_read.replace(length).unwrap_or(length);
+        let mut added = vec![0; length.saturating_sub(start).min(4096) as usize];
+        if added.is_empty() || File::open(path).and_then(|file| file.read_exact_at(&mut added, start)).is_err() {
+            return Vec::new();
+        }
+        String::from_utf8_lossy(&added).lines().map(str::to_owned).collect()
+    }
+}

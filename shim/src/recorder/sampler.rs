@@ -1,0 +1,107 @@
+//! Chooses which small blocks to record. Every byte has the same chance, whatever came before it,
+//! so a sample's weight makes the estimate unbiased even while the interval changes.
+
+use super::event::Precision;
+use crate::thread::Thread;
+use crate::{config, lifecycle, python, stack, sys};
+use leakline_trace::StackId;
+use std::cell::Cell;
+use std::sync::atomic::{AtomicI32, AtomicU8, Ordering::Relaxed};
+
+/// Blocks from this size up are all recorded.
+pub const LARGE: usize = 64 << 10;
+/// One sample in 2 KiB, and one in 512 KiB.
+pub const FINEST: u8 = 11;
+pub const COARSEST: u8 = 19;
+/// Fine enough to meet the interpreter before its program starts.
+const WHILE_ARMING: u8 = 13;
+
+/// The recorder moves this to keep the number of samples within its budget.
+pub static INTERVAL: AtomicU8 = AtomicU8::new(FINEST + 1);
+/// A process without Python has its first blocks recorded exactly, as it may never make more.
+static EARLY_BLOCKS: AtomicI32 = AtomicI32::new(16_384);
+
+/// The bytes until a thread's next sample. All zeros means that none has been drawn.
+#[repr(C)]
+pub struct Countdown {
+    left: Cell<usize>,
+    interval: Cell<u8>,
+}
+
+impl Countdown {
+    #[inline(always)]
+    pub fn skips(&self, size: usize) -> bool {
+        let left = self.left.get();
+        let skips = size < left && size < LARGE;
+        if skips {
+            self.left.set(left - size);
+        }
+        skips
+    }
+
+    /// While nothing is recorded.
+    pub fn rest(&self) {
+        self.left.set(if lifecycle::is_off() { 1 << 20 } else { 0 });
+        self.interval.set(0);
+    }
+
+    pub fn reset(&self) {
+        self.left.set(0);
+        self.interval.set(0);
+    }
+
+    fn draw(&self, thread: &Thread, interval: u8) {
+        let seed = if thread.random.get() == 0 {
+            sys::clock::ticks() ^ u64::from(sys::tid()) << 32
+        } else {
+            thread.random.get()
+        };
+        let state = seed.wrapping_add(0xa076_1d64_78bd_642f);
+        thread.random.set(state);
+        let product = u128::from(state) * u128::from(state ^ 0xe703_7ed1_a0b4_28db);
+        let uniform = ((((product >> 64) as u64 ^ product as u64) >> 11) + 1) as f64 / (1u64 << 53) as f64;
+        self.left.set((-uniform.ln() * (1u64 << interval) as f64) as usize + 1);
+        self.interval.set(interval);
+    }
+
+    /// For a block that `skips` has refused.
+    fn choose(&self, thread: &Thread, size: usize) -> Option<Precision> {
+        let interval = if python::is_waiting_to_arm() { WHILE_ARMING } else { INTERVAL.load(Relaxed) };
+        if self.interval.get() == 0 {
+            self.draw(thread, interval);
+            if self.skips(size) {
+                return None;
+            }
+        }
+        let precision = Precision(self.interval.get());
+        self.draw(thread, interval);
+        Some(precision)
+    }
+}
+
+#[inline(always)]
+pub fn choose_heap(thread: &Thread, size: usize) -> Option<Precision> {
+    if size >= LARGE || config::get().exact {
+        Some(Precision::EXACT)
+    } else if is_early() && EARLY_BLOCKS.fetch_sub(1, Relaxed) > 0 {
+        Some(Precision::EARLY)
+    } else {
+        thread.heap.choose(thread, size)
+    }
+}
+
+pub fn choose_object(thread: &Thread, size: usize) -> Option<Precision> {
+    thread.objects.choose(thread, size)
+}
+
+fn is_early() -> bool {
+    EARLY_BLOCKS.load(Relaxed) > 0 && !python::is_present()
+}
+
+/// Imports allocate a great deal that nobody can act on. Drawing again is fair, as the draw has no memory.
+pub fn ease_off_in_imports(thread: &Thread, countdown: &Countdown, stack: StackId) {
+    let interval = if stack::is_import(stack) { COARSEST - 1 } else { INTERVAL.load(Relaxed) };
+    if countdown.interval.get() != interval && countdown.interval.get() != 0 && !python::is_waiting_to_arm() {
+        countdown.draw(thread, interval);
+    }
+}

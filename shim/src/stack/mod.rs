@@ -1,0 +1,85 @@
+//! Call stacks. A hook hashes the frames as it walks them, and nearly always finds the hash in a
+//! cache; only a stack that is new takes a lock.
+
+mod cache;
+pub mod native;
+mod rules;
+pub mod table;
+
+use crate::recorder::channel;
+use crate::thread::Thread;
+use crate::{config, python};
+use cache::{Cache, mix};
+use leakline_trace::{NodeId, StackId};
+use std::sync::atomic::{AtomicU32, AtomicU64, Ordering::Relaxed};
+
+#[derive(Clone, Copy, PartialEq)]
+pub enum Depth {
+    /// Native frames only where there is no Python frame, or under `--native`.
+    Python,
+    Native,
+}
+
+static STACKS: Cache<22> = Cache::new();
+/// Changes whenever a code object that some stack used is freed, as its address will be reused.
+static CODE_EPOCH: AtomicU64 = AtomicU64::new(1);
+/// The `backward()` call in progress, to which the autograd threads' allocations belong.
+pub static BACKWARD: AtomicU32 = AtomicU32::new(0);
+
+pub fn code_was_freed(code: usize) {
+    if table::TABLE.lock().forget_code(code) {
+        CODE_EPOCH.fetch_add(1, Relaxed);
+    }
+}
+
+#[inline(always)]
+pub fn capture(thread: &Thread, depth: Depth) -> StackId {
+    let python = python_stack(thread, depth);
+    if depth == Depth::Python && python != StackId::NONE && !config::get().native {
+        return python;
+    }
+    with_native(thread, python)
+}
+
+#[inline(always)]
+pub fn python_stack(thread: &Thread, depth: Depth) -> StackId {
+    let Some(lane) = channel::lane(thread) else { return StackId::NONE };
+    let Some(frames) = python::frames::of_this_thread(lane) else { return StackId::NONE };
+    let backward = if thread.serves_backward.get() { BACKWARD.load(Relaxed) } else { 0 };
+    let seed = CODE_EPOCH.load(Relaxed) << 32 | u64::from(backward);
+    let hash = frames.iter().fold(seed, |hash, frame| mix(hash, frame.fingerprint()));
+    if hash == seed {
+        let waiting = BACKWARD.load(Relaxed);
+        thread.serves_backward.set(thread.serves_backward.get() || (waiting != 0 && depth == Depth::Python));
+        return StackId(waiting);
+    }
+    let intern = || thread.with_room(|| table::TABLE.lock().python_stack(StackId(backward), frames.iter()).0.into());
+    StackId(STACKS.get_or_insert(hash, intern).unwrap_or(0) as u32)
+}
+
+#[inline(never)]
+fn with_native(thread: &Thread, python: StackId) -> StackId {
+    let Some(lane) = thread.lane.get().filter(|_| !is_import(python)) else { return python };
+    // SAFETY: only the lane's thread uses its scratch space, and hooks do not nest.
+    let scratch = unsafe { &mut *lane.unwinding.get() };
+    let hash = native::unwind(thread, scratch, python != StackId::NONE && !config::get().native);
+    let intern = || thread.with_room(|| table::native_stack(python, scratch.frames()).0.into());
+    STACKS.get_or_insert(mix(hash, python.0.into()), intern).map_or(python, |id| StackId(id as u32))
+}
+
+#[inline]
+pub fn is_import(stack: StackId) -> bool {
+    table::stack(stack).importing
+}
+
+/// Whether PyTorch's CUDA allocator made the call.
+pub fn is_framework(stack: StackId) -> bool {
+    table::stack(stack).framework
+}
+
+/// The chain by which a thread's loops are followed.
+#[inline]
+pub fn leaf(stack: StackId) -> NodeId {
+    let stack = table::stack(stack);
+    if stack.python == NodeId::NONE { stack.native } else { stack.python }
+}

@@ -1,0 +1,197 @@
+//! Every stack seen so far, as a tree of frames. Each table has a limit, past which stacks lose
+//! detail, so that a program which makes code without end cannot make the shim grow.
+
+use crate::config;
+use crate::python::frames::{CodeInfo, RawFrame};
+use crate::sys::{elf, lock::Lock, slab::Slab};
+use hashbrown::HashTable;
+use leakline_trace::origin::{self, IMPORT_FILE, Origin};
+use leakline_trace::{CodeId, Frame, ModuleId, NodeId, StackId};
+use rustc_hash::{FxBuildHasher, FxHashMap};
+use std::hash::{BuildHasher, Hash};
+
+#[derive(PartialEq, Hash)]
+pub struct Code {
+    pub file: String,
+    pub function: String,
+    pub first_line: u32,
+}
+
+#[derive(PartialEq, Hash)]
+pub struct Module {
+    pub path: Vec<u8>,
+    pub build_id: Vec<u8>,
+}
+
+#[derive(Clone, Copy, PartialEq, Hash)]
+pub struct Node {
+    pub parent: NodeId,
+    pub depth: u32,
+    pub frame: Frame,
+}
+
+#[derive(Clone, Copy, Default, PartialEq, Hash)]
+pub struct Stack {
+    pub python: NodeId,
+    pub native: NodeId,
+    pub importing: bool,
+    pub framework: bool,
+}
+
+pub static CODES: Slab<Code> = Slab::new();
+pub static MODULES: Slab<Module> = Slab::new();
+pub static NODES: Slab<Node> = Slab::new();
+static STACKS: Slab<Stack> = Slab::new();
+pub static TABLE: Lock<Table> = Lock::new(Table {
+    codes: Index(HashTable::new(), &CODES),
+    modules: Index(HashTable::new(), &MODULES),
+    nodes: Index(HashTable::new(), &NODES),
+    stacks: Index(HashTable::new(), &STACKS),
+    by_address: FxHashMap::with_hasher(FxBuildHasher),
+    short_lived_codes: 0,
+});
+
+const MAX_CODES: usize = 1 << 15;
+/// Once this many code objects have come and gone, new ones without a file share one name.
+const MAX_SHORT_LIVED_CODES: usize = 4096;
+
+fn max_nodes() -> usize {
+    if config::get().exact || config::get().native { 1 << 21 } else { 1 << 18 }
+}
+
+#[inline]
+pub fn stack(id: StackId) -> Stack {
+    STACKS.get(id.0).copied().unwrap_or_default()
+}
+
+struct Index<T: 'static>(HashTable<u32>, &'static Slab<T>);
+
+impl<T: PartialEq + Hash> Index<T> {
+    fn intern(&mut self, item: T, limit: usize) -> Option<u32> {
+        let (slab, hash) = (self.1, FxBuildHasher.hash_one(Some(&item)));
+        if let Some(&id) = self.0.find(hash, |&id| slab.get(id) == Some(&item)) {
+            return Some(id);
+        }
+        // SAFETY: a slab is pushed to only through its one index, which is borrowed mutably.
+        let id = (slab.len() < limit).then(|| unsafe { slab.push(item) })?;
+        self.0.insert_unique(hash, id, |&id| FxBuildHasher.hash_one(slab.get(id)));
+        Some(id)
+    }
+}
+
+#[derive(Clone, Copy)]
+struct KnownCode {
+    /// Interned on first use: most code that runs inside imports never needs it.
+    id: Option<CodeId>,
+    user: bool,
+    importer: bool,
+}
+
+pub struct Table {
+    codes: Index<Code>,
+    modules: Index<Module>,
+    nodes: Index<Node>,
+    stacks: Index<Stack>,
+    by_address: FxHashMap<usize, KnownCode>,
+    short_lived_codes: usize,
+}
+
+impl Table {
+    pub fn forget_code(&mut self, address: usize) -> bool {
+        let known = self.by_address.remove(&address);
+        self.short_lived_codes += usize::from(known.is_some_and(|known| known.id.is_some()));
+        known.is_some()
+    }
+
+    fn named_code(&mut self, file: &str, function: &str) -> CodeId {
+        let code = Code { file: file.to_owned(), function: function.to_owned(), first_line: 0 };
+        CodeId(self.codes.intern(code, usize::MAX).unwrap_or(0))
+    }
+
+    fn code_id(&mut self, frame: RawFrame) -> Option<CodeId> {
+        let CodeInfo { file, function, first_line } = frame.code_info();
+        let crowded = self.short_lived_codes > MAX_SHORT_LIVED_CODES && !file.starts_with('/');
+        let id = self.codes.intern(Code { file, function, first_line }, if crowded { 0 } else { MAX_CODES });
+        self.by_address.get_mut(&frame.code)?.id = Some(CodeId(id?));
+        id.map(CodeId)
+    }
+
+    fn child(&mut self, parent: NodeId, frame: Frame, limit: usize) -> Option<NodeId> {
+        let depth = NODES.get(parent.0).map_or(1, |node| node.depth + 1);
+        self.nodes.intern(Node { parent, depth, frame }, limit).map(NodeId)
+    }
+
+    /// The library code that an import runs becomes one frame: nobody can act on it, and it is most
+    /// of all stacks.
+    pub fn python_stack(&mut self, below: StackId, innermost_first: impl Iterator<Item = RawFrame>) -> StackId {
+        let (mut node, mut importing) = (stack(below).python, false);
+        for raw in innermost_first.collect::<Vec<_>>().into_iter().rev() {
+            let known = *self.by_address.entry(raw.code).or_insert_with(|| {
+                let file = raw.code_info().file;
+                let user = origin::of_python_file(&file) == Origin::User && file != "<string>";
+                KnownCode { id: None, user, importer: file.starts_with("<frozen importlib") }
+            });
+            if importing && !known.user {
+                continue;
+            }
+            importing = known.importer;
+            let frame = match if importing { None } else { known.id.or_else(|| self.code_id(raw)) } {
+                Some(code) => Frame::Python { code, line: raw.line(), position: raw.position(), entry: raw.is_entry() },
+                None => {
+                    let code = self.named_code(if importing { IMPORT_FILE } else { "<generated>" }, "");
+                    Frame::Python { code, line: 0, position: 0, entry: true }
+                }
+            };
+            let Some(child) = self.child(node, frame, max_nodes()) else { break };
+            node = child;
+        }
+        let stack = Stack { python: node, importing, ..Stack::default() };
+        StackId(self.stacks.intern(stack, max_nodes() / 2).unwrap_or(0))
+    }
+
+    /// The same stack without its native frames, if it has Python ones.
+    pub fn python_part(&mut self, id: StackId) -> StackId {
+        let plain = Stack { native: NodeId::NONE, framework: false, ..stack(id) };
+        (plain.python != NodeId::NONE).then(|| self.stacks.intern(plain, max_nodes() / 2)).flatten().map_or(id, StackId)
+    }
+
+    pub fn module(&mut self, object: elf::Object) -> ModuleId {
+        let path = match object.path {
+            b"" => std::fs::read_link("/proc/self/exe").ok(),
+            [b'/', ..] => None,
+            relative => {
+                std::path::absolute(<std::ffi::OsStr as std::os::unix::ffi::OsStrExt>::from_bytes(relative)).ok()
+            }
+        };
+        let path = path.map_or_else(|| object.path.to_vec(), |path| path.into_os_string().into_encoded_bytes());
+        let module = Module { path, build_id: object.build_id().unwrap_or_default().to_vec() };
+        ModuleId(self.modules.intern(module, MAX_CODES).unwrap_or(0))
+    }
+}
+
+/// `frames` must be this thread's own, innermost first.
+pub fn native_stack(python: StackId, frames: impl Iterator<Item = (usize, bool)>) -> StackId {
+    // Located before the table is locked: a thread that holds the loader's lock may be waiting for it.
+    let mut objects: Vec<(std::ops::Range<usize>, elf::Object)> = Vec::new();
+    let mut locate = |address| {
+        objects.iter().position(|(range, _)| range.contains(&address)).or_else(|| {
+            objects.push(elf::containing(address).map(|object| (object.range(), object))?);
+            Some(objects.len() - 1)
+        })
+    };
+    let located: Vec<_> =
+        frames.filter_map(|(address, evaluates)| Some((locate(address)?, address, evaluates))).collect();
+    let framework = objects.iter().any(|(_, object)| object.name().starts_with(b"libc10_cuda"));
+
+    let mut table = TABLE.lock();
+    let modules: Vec<ModuleId> = objects.iter().map(|&(_, object)| table.module(object)).collect();
+    // Native detail may fill only part of each table, so that Python lines always have room.
+    let native = located.iter().rev().try_fold(NodeId::NONE, |parent, &(object, address, evaluates)| {
+        let frame =
+            Frame::Native { module: modules[object], offset: (address - objects[object].1.base) as u64, evaluates };
+        table.child(parent, frame, max_nodes() / 4 * 3)
+    });
+    let plain = Stack { framework, ..stack(python) };
+    let detailed = native.and_then(|native| table.stacks.intern(Stack { native, ..plain }, max_nodes() / 8 * 3));
+    StackId(detailed.or_else(|| table.stacks.intern(plain, max_nodes() / 2)).unwrap_or(python.0))
+}

@@ -1,0 +1,87 @@
+//! The shim's own heap, so that it never calls `malloc` and never shows in the program's figures.
+
+use super::lock::Lock;
+use dlmalloc::Dlmalloc;
+use std::alloc::{GlobalAlloc, Layout};
+use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
+
+/// Set aside for when the process is out of address space, as Rust aborts on a failed allocation.
+const RESERVE_BYTES: usize = 16 << 20;
+static mut RESERVE: [u8; RESERVE_BYTES] = [0; RESERVE_BYTES];
+static RESERVE_USED: AtomicUsize = AtomicUsize::new(0);
+static MAPPED: AtomicUsize = AtomicUsize::new(0);
+
+pub static HEAP: Lock<Dlmalloc<Pages>> = Lock::new(Dlmalloc::new_with_allocator(Pages));
+
+pub fn mapped_bytes() -> u64 {
+    MAPPED.load(Relaxed) as u64
+}
+
+pub fn is_running_out() -> bool {
+    RESERVE_USED.load(Relaxed) > RESERVE_BYTES / 4
+}
+
+pub struct Pages;
+
+// SAFETY: every range handed out is fresh, zeroed and used by nothing else.
+unsafe impl dlmalloc::Allocator for Pages {
+    fn alloc(&self, size: usize) -> (*mut u8, usize, u32) {
+        if let Some(pages) = super::map_pages(size) {
+            MAPPED.fetch_add(size, Relaxed);
+            return (pages, size, 0);
+        }
+        let start = RESERVE_USED.fetch_add(size, Relaxed);
+        let fits = start + size <= RESERVE_BYTES;
+        (if fits { (&raw mut RESERVE).cast::<u8>().wrapping_add(start) } else { std::ptr::null_mut() }, size, 0)
+    }
+
+    fn remap(&self, _: *mut u8, _: usize, _: usize, _: bool) -> *mut u8 {
+        std::ptr::null_mut()
+    }
+
+    fn free_part(&self, start: *mut u8, old_size: usize, new_size: usize) -> bool {
+        self.free(start.wrapping_add(new_size), old_size - new_size)
+    }
+
+    fn free(&self, start: *mut u8, size: usize) -> bool {
+        // SAFETY: dlmalloc gives back only what it no longer uses, and the reserve is never unmapped.
+        let freed = RESERVE_USED.load(Relaxed) == 0 && unsafe { libc::syscall(libc::SYS_munmap, start, size) } == 0;
+        MAPPED.fetch_sub(if freed { size } else { 0 }, Relaxed);
+        freed
+    }
+
+    fn can_release_part(&self, _: u32) -> bool {
+        true
+    }
+
+    fn allocates_zeros(&self) -> bool {
+        true
+    }
+
+    fn page_size(&self) -> usize {
+        super::PAGE
+    }
+}
+
+struct Private;
+
+#[cfg_attr(not(test), global_allocator)]
+static ALLOCATOR: Private = Private;
+
+// SAFETY: each call is passed to dlmalloc, under its lock, with the contract that it shares with `GlobalAlloc`.
+unsafe impl GlobalAlloc for Private {
+    unsafe fn alloc(&self, layout: Layout) -> *mut u8 {
+        // SAFETY: see above.
+        unsafe { HEAP.lock().malloc(layout.size(), layout.align()) }
+    }
+
+    unsafe fn dealloc(&self, block: *mut u8, layout: Layout) {
+        // SAFETY: see above.
+        unsafe { HEAP.lock().free(block, layout.size(), layout.align()) }
+    }
+
+    unsafe fn realloc(&self, block: *mut u8, layout: Layout, size: usize) -> *mut u8 {
+        // SAFETY: see above.
+        unsafe { HEAP.lock().realloc(block, layout.size(), layout.align(), size) }
+    }
+}

@@ -1,0 +1,106 @@
+//! What the shim needs from the system, had without re-entering its own hooks.
+
+pub mod allocator;
+pub mod clock;
+pub mod elf;
+pub mod lock;
+pub mod slab;
+pub mod worker;
+
+use std::ffi::c_int;
+use std::sync::atomic::AtomicU32;
+use std::time::Duration;
+
+pub const PAGE: usize = 4096;
+
+/// Zeroed pages straight from the kernel.
+pub fn map_pages(length: usize) -> Option<*mut u8> {
+    let (access, flags) = (libc::PROT_READ | libc::PROT_WRITE, libc::MAP_PRIVATE | libc::MAP_ANONYMOUS);
+    // SAFETY: a new anonymous mapping touches no existing memory.
+    let address = unsafe { libc::syscall(libc::SYS_mmap, 0, length, access, flags | libc::MAP_NORESERVE, -1, 0) };
+    (address != -1).then_some(address as *mut u8)
+}
+
+/// Reads a value at an address.
+///
+/// # Safety
+/// The address must be readable and hold a valid `T`.
+#[inline(always)]
+pub unsafe fn read<T: Copy>(address: usize) -> T {
+    // SAFETY: the caller's promise.
+    unsafe { (address as *const T).read_unaligned() }
+}
+
+/// Asks the kernel whether the word at `address` can be read.
+pub fn is_readable(address: usize) -> bool {
+    // SAFETY: the kernel reads the set before it rejects the invalid `how`, and changes nothing.
+    unsafe { libc::syscall(libc::SYS_rt_sigprocmask, -1, address, 0, 8) };
+    address != 0 && errno() != libc::EFAULT
+}
+
+#[inline]
+pub fn errno() -> c_int {
+    // SAFETY: glibc gives each thread a valid errno.
+    unsafe { *libc::__errno_location() }
+}
+
+#[inline]
+pub fn set_errno(value: c_int) {
+    // SAFETY: as in `errno`.
+    unsafe { *libc::__errno_location() = value }
+}
+
+pub fn pid() -> u32 {
+    std::process::id()
+}
+
+pub fn tid() -> u32 {
+    // SAFETY: gettid takes no arguments.
+    unsafe { libc::syscall(libc::SYS_gettid) as u32 }
+}
+
+/// Sleeps while `word` holds `expected`. Unlike libc's sleeps, this is no cancellation point.
+pub fn wait(word: &AtomicU32, expected: u32, timeout: Duration) {
+    let time = libc::timespec { tv_sec: timeout.as_secs() as _, tv_nsec: timeout.subsec_nanos().into() };
+    let operation = libc::FUTEX_WAIT | libc::FUTEX_PRIVATE_FLAG;
+    // SAFETY: both pointers are valid for the call.
+    unsafe { libc::syscall(libc::SYS_futex, word.as_ptr(), operation, expected, &time) };
+}
+
+pub fn wake(word: &AtomicU32) {
+    // SAFETY: the pointer is valid for the call.
+    unsafe { libc::syscall(libc::SYS_futex, word.as_ptr(), libc::FUTEX_WAKE | libc::FUTEX_PRIVATE_FLAG, i32::MAX) };
+}
+
+/// Polls `done` for at most `limit`, and says whether it came true.
+pub fn wait_until(limit: Duration, mut done: impl FnMut() -> bool) -> bool {
+    let mut deadline = None;
+    for attempt in 0u32.. {
+        if done() {
+            return true;
+        }
+        if attempt < 100 {
+            std::hint::spin_loop();
+        } else if clock::now() > *deadline.get_or_insert(clock::now().saturating_add(limit.as_nanos() as u64)) {
+            break;
+        } else {
+            wait(&AtomicU32::new(0), 0, Duration::from_micros(u64::from(attempt / 5).min(1000)));
+        }
+    }
+    false
+}
+
+/// Runs `job` with its stack pointer at `top`.
+///
+/// # Safety
+/// `top` must be the 16-aligned end of a large enough stack that nothing else uses.
+pub unsafe fn on_stack(top: *mut u8, mut job: &mut dyn FnMut()) {
+    extern "C" fn run(job: &mut &mut dyn FnMut()) {
+        job();
+    }
+    // SAFETY: r12 survives the call and restores the stack; `run` cannot unwind.
+    unsafe {
+        std::arch::asm!("mov r12, rsp", "mov rsp, {top}", "call {run}", "mov rsp, r12",
+            top = in(reg) top, run = sym run, in("rdi") &mut job, out("r12") _, clobber_abi("C"));
+    }
+}

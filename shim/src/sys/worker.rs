@@ -1,0 +1,92 @@
+//! The shim's own threads. They take no signals, record nothing, and can be stopped and started
+//! again, because some system calls need a process with a single thread.
+
+use std::ffi::c_void;
+use std::sync::atomic::Ordering::SeqCst;
+use std::sync::atomic::{AtomicBool, AtomicU32};
+use std::time::Duration;
+
+pub struct Worker {
+    name: &'static std::ffi::CStr,
+    body: fn(),
+    running: AtomicBool,
+    stopping: AtomicBool,
+    tid: AtomicU32,
+    alarm: AtomicU32,
+}
+
+impl Worker {
+    pub const fn new(name: &'static std::ffi::CStr, body: fn()) -> Self {
+        let (running, stopping) = (AtomicBool::new(false), AtomicBool::new(false));
+        Worker { name, body, running, stopping, tid: AtomicU32::new(0), alarm: AtomicU32::new(0) }
+    }
+
+    pub fn is_running(&self) -> bool {
+        self.running.load(SeqCst)
+    }
+
+    pub fn should_stop(&self) -> bool {
+        self.stopping.load(SeqCst)
+    }
+
+    /// Does nothing if it is running already, or if the system refuses a thread.
+    pub fn start(&'static self) {
+        extern "C" fn run(worker: *mut c_void) -> *mut c_void {
+            // SAFETY: `start` passes a `&'static Worker`.
+            let worker = unsafe { &*worker.cast::<Worker>() };
+            crate::thread::current().busy.set(true);
+            worker.tid.store(super::tid(), SeqCst);
+            // SAFETY: the name is a valid C string.
+            unsafe { libc::prctl(libc::PR_SET_NAME, worker.name.as_ptr()) };
+            crate::lifecycle::contain_panic(worker.body);
+            worker.running.store(false, SeqCst);
+            std::ptr::null_mut()
+        }
+        self.stopping.store(false, SeqCst);
+        if self.running.swap(true, SeqCst) {
+            return;
+        }
+        // SAFETY: all pointers are valid for their calls; the new thread inherits the full mask.
+        unsafe {
+            let (mut all, mut before, mut thread) = (std::mem::zeroed(), std::mem::zeroed(), 0);
+            libc::sigfillset(&mut all);
+            libc::pthread_sigmask(libc::SIG_SETMASK, &all, &mut before);
+            if libc::pthread_create(&mut thread, std::ptr::null(), run, (&raw const *self).cast_mut().cast()) == 0 {
+                libc::pthread_detach(thread);
+            } else {
+                self.running.store(false, SeqCst);
+            }
+            libc::pthread_sigmask(libc::SIG_SETMASK, &before, std::ptr::null_mut());
+        }
+    }
+
+    /// Waits, for at most `limit`, until the kernel no longer counts the thread. Says whether it was running.
+    pub fn stop(&self, limit: Duration) -> bool {
+        let was_running = self.is_running();
+        self.stopping.store(true, SeqCst);
+        self.wake();
+        // SAFETY: signal 0 only asks whether the thread exists.
+        let exists = |tid: u32| tid != 0 && unsafe { libc::syscall(libc::SYS_tgkill, super::pid(), tid, 0) } == 0;
+        if super::wait_until(limit, || !self.is_running() && !exists(self.tid.load(SeqCst))) {
+            self.tid.store(0, SeqCst);
+        }
+        was_running
+    }
+
+    pub fn wake(&self) {
+        if self.alarm.swap(1, SeqCst) == 0 {
+            super::wake(&self.alarm);
+        }
+    }
+
+    pub fn sleep(&self, time: Duration) {
+        super::wait(&self.alarm, 0, time);
+        self.alarm.store(0, SeqCst);
+    }
+
+    /// In a forked child, where the thread does not exist.
+    pub fn forget(&self) {
+        self.running.store(false, SeqCst);
+        self.tid.store(0, SeqCst);
+    }
+}

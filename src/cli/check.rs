@@ -1,0 +1,138 @@
+use super::View;
+use crate::launch::{CannotRun, Recording, Run};
+use crate::render::{self, words::size};
+use crate::replay::Trace;
+use crate::report::model::{ProcessReport, Report, Verdict};
+use crate::report::{self, Rate};
+use anyhow::Result;
+use leakline_trace::settings::parse_size;
+use std::ffi::OsString;
+use std::path::PathBuf;
+use std::process::ExitCode;
+
+/// Pass or fail, for CI. Exit 0: no leak. 1: leak or over budget. 3: cannot judge. 4: the command failed
+#[derive(clap::Args)]
+#[command(
+    after_help = "Examples:\n  leakline check --exact --max-growth 16 -- python test_pool.py\n  leakline check leakline-train-4182 --max-peak 8GiB"
+)]
+pub struct Args {
+    /// Existing traces to judge
+    #[arg(value_name = "TRACE", required_unless_present = "command", conflicts_with_all = ["command", "Recording"])]
+    traces: Vec<PathBuf>,
+    /// The growth allowed, per step (4k) or per time (10M/h), in place of the noise floor
+    #[arg(long, value_name = "RATE", value_parser = parse_rate)]
+    max_growth: Option<Rate>,
+    /// The most that any space of any process may hold
+    #[arg(long, value_name = "SIZE", value_parser = parse_size)]
+    max_peak: Option<u64>,
+    /// Print nothing; only the exit status answers
+    #[arg(short, long)]
+    quiet: bool,
+    #[command(flatten)]
+    recording: Recording,
+    #[command(flatten)]
+    view: View,
+    /// A program to run and judge
+    #[arg(last = true, value_name = "COMMAND")]
+    command: Vec<OsString>,
+}
+
+const PASSED: u8 = 0;
+const FAILED: u8 = 1;
+const CANNOT_JUDGE: u8 = 3;
+const COMMAND_FAILED: u8 = 4;
+
+fn parse_rate(text: &str) -> Result<Rate, String> {
+    let (amount, unit) = text.split_once('/').or(text.split_once(" per ")).unwrap_or((text, "step"));
+    let bytes = parse_size(amount)? as f64;
+    let seconds = match unit.trim().to_ascii_lowercase().as_str() {
+        "step" => return Ok(Rate::PerStep(bytes)),
+        "s" | "sec" | "second" => 1.0,
+        "m" | "min" | "minute" => 60.0,
+        "h" | "hr" | "hour" => 3600.0,
+        "d" | "day" => 86400.0,
+        _ => return Err(format!("`{unit}` is not a unit of time; write a rate like 4k, 4k/step or 10M/h")),
+    };
+    Ok(Rate::PerSecond(bytes / seconds))
+}
+
+pub fn main(args: Args) -> Result<ExitCode> {
+    let conclude = |(status, reason): (u8, String)| {
+        if !args.quiet {
+            super::say(&reason);
+        }
+        Ok(ExitCode::from(status))
+    };
+    let (trace, failure) = if args.command.is_empty() {
+        (Trace::open(&args.traces)?, None)
+    } else {
+        let ran = Run::prepare(&args.recording, &args.command).and_then(|mut run| Ok((run.execute(|| ())?, run)));
+        let (status, run) = match ran {
+            Err(error) if error.is::<CannotRun>() => return conclude((COMMAND_FAILED, error.to_string())),
+            ran => ran?,
+        };
+        let failure = (!status.success()).then(|| (COMMAND_FAILED, format!("the command failed ({status})")));
+        match Trace::open_run(std::slice::from_ref(&run.folder), Some(&run.id)) {
+            Ok(trace) => (trace, failure),
+            Err(_) => {
+                return conclude(failure.unwrap_or((CANNOT_JUDGE, "cannot judge: nothing was recorded".to_owned())));
+            }
+        }
+    };
+    let report = report::build(
+        &trace,
+        &report::Options { user_code: args.view.user_code(), max_growth: args.max_growth, ..Default::default() },
+    )?;
+    if !args.quiet {
+        super::show(&report, args.view.json, render::report::text)?;
+    }
+    conclude(failure.unwrap_or_else(|| judge(&report, &args)))
+}
+
+fn judge(report: &Report, args: &Args) -> (u8, String) {
+    let highest = report.processes.iter().flat_map(|process| &process.spaces).max_by_key(|space| space.peak_bytes);
+    if let Some((space, budget)) = highest.zip(args.max_peak).filter(|(space, budget)| space.peak_bytes > *budget) {
+        return (
+            FAILED,
+            format!(
+                "check failed: {} peaked at {}, over the {} allowed",
+                space.name,
+                size(space.peak_bytes),
+                size(budget)
+            ),
+        );
+    }
+    let cannot = |reason: &str| (CANNOT_JUDGE, format!("cannot judge: {reason}"));
+    if report.processes.iter().any(|process| process.lost_events > 0) {
+        return cannot("events were lost");
+    }
+    let judged = || report.processes.iter().filter(|process| process.verdict == Verdict::NoLeak);
+    let allowed = |process: &ProcessReport| match args.max_growth? {
+        Rate::PerStep(bytes) => Some(bytes * process.steps? as f64),
+        Rate::PerSecond(bytes) => Some(bytes * process.judged_seconds),
+    };
+    match report.verdict {
+        Verdict::Leak => (FAILED, "check failed: memory leaks".to_owned()),
+        Verdict::TooShort => cannot("the run is too short"),
+        _ if report.damaged => cannot("the trace is damaged"),
+        _ if args.max_growth.is_some() && judged().all(|process| allowed(process).is_none()) => {
+            cannot("no steps were found; give --max-growth per time (10M/h), or call leakline.step()")
+        }
+        _ if judged().any(|process| allowed(process).is_some_and(|bytes| bytes < process.resolution_bytes as f64)) => {
+            cannot("sampling cannot resolve so small a budget over this run; use --exact")
+        }
+        _ => (PASSED, "check passed".to_owned()),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn rates() {
+        assert_eq!(parse_rate("4k"), Ok(Rate::PerStep(4096.0)));
+        assert_eq!(parse_rate("36 kB / h"), Ok(Rate::PerSecond(10.0)));
+        assert!(parse_rate("4k/fortnight").is_err());
+    }
+}

@@ -1,0 +1,100 @@
+//! The command line, a file for each command.
+
+mod check;
+mod live;
+mod mark;
+mod pack;
+mod preload;
+mod reconcile;
+mod report;
+mod run;
+
+use crate::launch::CannotRun;
+use crate::render::page::{Page, clean};
+use anyhow::Result;
+use clap::{Parser, Subcommand};
+use serde::Serialize;
+use std::io::{self, Write};
+use std::process::ExitCode;
+
+/// Finds memory leaks in PyTorch and CUDA programs: how fast, from which line, and who holds the memory.
+#[derive(Parser)]
+#[command(name = "leakline", version, after_help = "Example:\n  leakline run -- python train.py")]
+struct Cli {
+    #[command(subcommand)]
+    command: Command,
+}
+
+#[derive(Subcommand)]
+enum Command {
+    Run(run::Args),
+    Report(report::Args),
+    Check(check::Args),
+    Live(live::Args),
+    Reconcile(reconcile::Args),
+    Mark(mark::Args),
+    Pack(pack::Args),
+    Preload(preload::Args),
+}
+
+const BAD_INPUT: u8 = 2;
+
+pub fn main() -> ExitCode {
+    let outcome = match Cli::parse().command {
+        Command::Run(args) => run::main(args),
+        Command::Report(args) => report::main(args),
+        Command::Check(args) => check::main(args),
+        Command::Live(args) => live::main(args),
+        Command::Reconcile(args) => reconcile::main(args),
+        Command::Mark(args) => mark::main(args),
+        Command::Pack(args) => pack::main(args),
+        Command::Preload(args) => preload::main(args),
+    };
+    outcome.unwrap_or_else(|error| {
+        say(&format!("{error:#}"));
+        ExitCode::from(error.downcast_ref::<CannotRun>().map_or(BAD_INPUT, |error| error.status))
+    })
+}
+
+/// One line on stderr. A closed stderr is no reason to fail.
+pub fn say(message: &str) {
+    let _ = writeln!(io::stderr(), "leakline: {}", clean(message));
+}
+
+/// A reader that stops early, such as `head`, is no error.
+fn print(bytes: &[u8]) -> Result<ExitCode> {
+    match io::stdout().write_all(bytes).and_then(|()| io::stdout().flush()) {
+        Err(error) if error.kind() != io::ErrorKind::BrokenPipe => {
+            Err(anyhow::Error::new(error).context("cannot write the output"))
+        }
+        _ => Ok(ExitCode::SUCCESS),
+    }
+}
+
+/// Prints a value as JSON or as the text that `render` makes of it.
+fn show<T: Serialize>(value: &T, json: bool, render: impl FnOnce(&T, Page) -> String) -> Result<ExitCode> {
+    let text = if json { serde_json::to_string(value)? + "\n" } else { render(value, Page::for_stream(&io::stdout())) };
+    print(text.as_bytes())
+}
+
+#[derive(clap::Args)]
+struct View {
+    /// Print JSON
+    #[arg(long)]
+    json: bool,
+    /// Take this path or package as your own code when choosing lines; may be repeated
+    #[arg(long, value_name = "PATH|PACKAGE")]
+    user_code: Vec<String>,
+}
+
+impl View {
+    /// A path that exists here is also looked for by its full name, so that `.` works.
+    fn user_code(&self) -> Vec<String> {
+        let full = self
+            .user_code
+            .iter()
+            .filter_map(|given| std::fs::canonicalize(given).ok())
+            .map(|path| path.display().to_string());
+        self.user_code.iter().cloned().chain(full).collect()
+    }
+}

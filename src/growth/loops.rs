@@ -1,0 +1,184 @@
+//! The program's loops, put together from the places that its threads kept coming back to.
+
+use crate::replay::catalog::{Catalog, PythonFrame};
+use crate::replay::survey::{Activity, Process};
+use leakline_trace::origin::Origin;
+use leakline_trace::{Frame, LoopStatement, NodeId, Turns};
+use std::collections::BTreeMap;
+
+/// More than any program shows; it bounds the work that a forged trace can cause.
+const MAX_LOOPS: usize = 400;
+
+#[derive(Clone)]
+pub struct Loop {
+    /// The place whose count is the loop's.
+    pub head: NodeId,
+    pub counts_repeats: bool,
+    pub count: u64,
+    pub activity: Activity,
+    pub statement: Option<LoopStatement>,
+    /// The frame that runs the loop.
+    pub owner: NodeId,
+    pub depth: usize,
+    pub role: Role,
+    pub calls_model: bool,
+    pub calls_backward: bool,
+}
+
+#[derive(Clone, Copy, PartialEq)]
+pub enum Role {
+    Ordinary,
+    Comprehension,
+    /// Inside a model, an optimizer or a loader: part of a step, never the step.
+    Internal,
+    /// The standard library handing out requests, and whatever it calls.
+    Server,
+}
+
+pub fn count(turns: Turns, with_repeats: bool) -> u64 {
+    turns.visits.saturating_add(if with_repeats { turns.repeats } else { 0 })
+}
+
+fn is_model_call(frame: &PythonFrame) -> bool {
+    frame.code.is_in_torch("nn/modules/") || frame.code.is_in_torch("jit/")
+}
+
+/// A frame's caller and function, which its positions share.
+fn context(catalog: &Catalog, node: NodeId) -> Option<(NodeId, bool, u32)> {
+    catalog.nodes.get(&node).map(|&(parent, frame)| match frame {
+        Frame::Python { code, .. } => (parent, true, code.0),
+        Frame::Native { module, .. } => (parent, false, module.0),
+    })
+}
+
+fn role(catalog: &Catalog, owner: NodeId, statement: Option<&LoopStatement>) -> Role {
+    // A forked worker has its parent's frames beneath its own, and a notebook cell its kernel's.
+    let mut ended = false;
+    let mut frames = catalog
+        .python_frames(owner)
+        .take_while(|frame| {
+            !std::mem::replace(&mut ended, ["<module>", "_worker_loop", "_bootstrap"].contains(&&*frame.code.function))
+        })
+        .collect::<Vec<_>>()
+        .into_iter();
+    let Some(own) = frames.clone().next() else { return Role::Ordinary };
+    let in_torch = |frame: &PythonFrame| frame.code.is_in_torch("") && frame.code.function != "_worker_loop";
+    let is_step_part = |frame: &PythonFrame| {
+        is_model_call(frame)
+            || ["optim/", "autograd/", "utils/data/", "_dynamo/"].iter().any(|part| frame.code.is_in_torch(part))
+                && in_torch(frame)
+    };
+    let serves = |frame: PythonFrame| {
+        ["/socketserver.py", "/concurrent/futures/thread.py", "/anyio/", "/uvicorn/"]
+            .iter()
+            .any(|part| frame.code.file.contains(part))
+    };
+    if in_torch(&own) || frames.clone().any(|frame| is_step_part(&frame)) {
+        Role::Internal
+    } else if own.code.origin == Origin::Platform && !own.code.is_in_torch("") || frames.any(serves) {
+        Role::Server
+    } else if statement
+        .is_some_and(|statement| !["for ", "while", "async for "].iter().any(|word| statement.text.starts_with(word)))
+    {
+        Role::Comprehension
+    } else {
+        Role::Ordinary
+    }
+}
+
+/// Heads in the same statement are one loop. Its count is that of its shallowest heads, since a deeper
+/// one may be called more than once a turn; and the highest of those, since a branch may be skipped.
+pub fn of(process: &Process) -> Vec<Loop> {
+    let catalog = &process.catalog;
+    let mut loops = BTreeMap::new();
+    for (&head, (statement, activity)) in &process.loops {
+        let owner = statement.as_ref().map_or(head, |statement| statement.owner);
+        // Repeats also come from a loop inside one C call, so they count only where nothing else does.
+        let Turns { visits, repeats } = activity.turns;
+        let is_native = catalog.python_frames(head).next().is_none();
+        let unquoted = !catalog.python_frames(head).any(|frame| catalog.source(&frame.code.file, frame.line).is_some());
+        let counts_repeats = repeats / 8 >= visits && (statement.is_some() || unquoted);
+        let found = Loop {
+            head,
+            counts_repeats,
+            count: count(activity.turns, counts_repeats),
+            activity: *activity,
+            statement: statement.clone(),
+            owner,
+            depth: catalog.chain(owner).count(),
+            role: if is_native && catalog.python.is_some() {
+                Role::Internal
+            } else {
+                role(catalog, owner, statement.as_ref())
+            },
+            calls_model: false,
+            calls_backward: false,
+        };
+        let rank = (!counts_repeats, std::cmp::Reverse(catalog.chain(head).count()), found.count, head);
+        let key = (context(catalog, owner), statement.as_ref().map(|statement| statement.first_line));
+        if found.count >= 3 && (statement.is_some() || unquoted) {
+            loops.entry(key).or_insert_with(Vec::new).push((rank, found));
+        }
+    }
+    let mut loops: Vec<Loop> = loops.into_values().filter_map(choose_head).collect();
+    loops.sort_by_key(|found| (found.depth, std::cmp::Reverse(found.lines()), found.head));
+    loops.truncate(MAX_LOOPS);
+    mark_model_calls(catalog, &mut loops);
+    loops
+}
+
+/// A shallow head that was seldom reached is only a branch, or the loop's first turns.
+fn choose_head<R: Ord + Copy>(heads: Vec<(R, Loop)>) -> Option<Loop> {
+    let span = |found: &Loop| found.activity.end.work.saturating_sub(found.activity.start.work);
+    let longest = heads.iter().map(|(_, found)| span(found)).max()?;
+    heads
+        .into_iter()
+        .filter(|(_, found)| span(found) >= longest / 2)
+        .max_by_key(|(rank, _)| *rank)
+        .map(|(_, found)| found)
+}
+
+fn mark_model_calls(catalog: &Catalog, loops: &mut [Loop]) {
+    for &node in catalog.nodes.keys() {
+        let mut frames = catalog.python_frames(node);
+        let Some(frame) = frames.next() else { continue };
+        let backward = frame.code.is_in_torch("") && frame.code.function == "backward";
+        let model = is_model_call(&frame) && frame.code.function.contains("call");
+        if backward || model && !frames.any(|caller| is_model_call(&caller)) {
+            for found in loops.iter_mut().filter(|found| found.role != Role::Internal) {
+                let inside = found.contains(catalog, node);
+                found.calls_backward |= inside && backward;
+                found.calls_model |= inside && model;
+            }
+        }
+    }
+}
+
+impl Loop {
+    fn lines(&self) -> u32 {
+        self.statement.as_ref().map_or(u32::MAX, |statement| statement.last_line.saturating_sub(statement.first_line))
+    }
+
+    /// Whether the frame `node` runs inside this loop.
+    pub fn contains(&self, catalog: &Catalog, node: NodeId) -> bool {
+        let Some((caller, _, function)) = context(catalog, self.owner) else { return false };
+        catalog.chain(node).any(|(parent, frame)| {
+            parent == caller
+                && match frame {
+                    Frame::Python { code, line, .. } => {
+                        code.0 == function
+                            && self
+                                .statement
+                                .as_ref()
+                                .is_none_or(|own| (own.first_line..=own.last_line).contains(&line))
+                    }
+                    Frame::Native { .. } => true,
+                }
+        })
+    }
+
+    pub fn encloses(&self, catalog: &Catalog, other: &Loop) -> bool {
+        (self.depth < other.depth || self.depth == other.depth && self.lines() > other.lines())
+            && self.contains(catalog, other.owner)
+    }
+}

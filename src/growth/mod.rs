@@ -1,0 +1,8 @@
+//! How memory moved: which loop is the step, each site's floor over it, and the shape of that floor.
+//! `docs/method.md` explains the rules.
+
+pub mod holders;
+pub mod loops;
+pub mod phases;
+pub mod series;
+pub mod shape;

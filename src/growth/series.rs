@@ -1,0 +1,205 @@
+//! The second pass: cuts each phase into windows and takes every site's floor in each.
+
+use super::holders::HolderHistory;
+use super::phases::{Clock, Phase};
+use crate::replay::sites::{SiteId, Sites};
+use crate::replay::state::State;
+use crate::replay::survey::Process;
+use leakline_trace::{Account, Balance, Bytes, Checkpoint, Record, Space, VARIANCE_UNIT};
+use rustc_hash::FxHashMap;
+use std::collections::BTreeMap;
+
+const WINDOWS: u64 = 120;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
+pub enum Subject {
+    Site(Space, SiteId),
+    /// RSS without mapped files and the recorder.
+    Resident,
+    /// All host memory that the hooks know of.
+    Tracked,
+    MallocFree,
+    /// Pages that a forked process has had to copy.
+    Copied,
+    /// What NVML shows beyond all that the hooks know of.
+    Remainder(u8),
+}
+
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Window {
+    /// On the phase's clock, where the window begins.
+    pub x: f64,
+    pub seconds: f64,
+}
+
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Point {
+    pub floor: f64,
+    /// In square bytes.
+    pub variance: f64,
+}
+
+pub struct PhaseSeries {
+    pub phase: Phase,
+    pub windows: Vec<Window>,
+    /// As long as `windows`. A subject that is missing never had a floor above 0.
+    pub floors: BTreeMap<Subject, Vec<Point>>,
+    /// The coarsest sampling during the phase.
+    pub sample_bytes: Bytes,
+    /// The least so far in the last window.
+    open: FxHashMap<Subject, Point>,
+    window: Option<u64>,
+    previous: Window,
+}
+
+/// What is known of a site apart from its floors.
+#[derive(Default)]
+pub struct SiteFacts {
+    pub last: Balance,
+    floor: Bytes,
+    /// The account whose floor has risen most, and by how much.
+    pub main: Option<(Account, Bytes)>,
+    /// The highest floor's worth of blocks.
+    pub count: u64,
+    pub import: bool,
+}
+
+pub struct Growth {
+    pub phases: Vec<PhaseSeries>,
+    pub sites: FxHashMap<(Space, SiteId), SiteFacts>,
+    pub holders: HolderHistory,
+    /// At the end.
+    pub state: State,
+    first_inherited: Option<Bytes>,
+    /// Each account's highest floor, and how often it was a new one.
+    climbs: FxHashMap<Account, (Bytes, u64)>,
+}
+
+pub fn collect(process: &Process, phases: Vec<Phase>, sites: &mut Sites) -> Growth {
+    let series = |phase| PhaseSeries {
+        phase,
+        windows: Vec::new(),
+        floors: BTreeMap::new(),
+        sample_bytes: 0,
+        open: FxHashMap::default(),
+        window: None,
+        previous: Window::default(),
+    };
+    let mut growth = Growth {
+        phases: phases.into_iter().map(series).collect(),
+        sites: FxHashMap::default(),
+        holders: HolderHistory::default(),
+        state: State::default(),
+        first_inherited: None,
+        climbs: FxHashMap::default(),
+    };
+    process.file.read(|record| match &record {
+        Record::Checkpoint(checkpoint) => {
+            let changed = growth.update_sites(checkpoint, process, sites);
+            growth.state.apply(&record);
+            growth.update_phases(&changed, checkpoint.sample_bytes);
+        }
+        Record::Census(census) => growth.holders.add(census, process, sites),
+        _ => growth.state.apply(&record),
+    });
+    growth.phases.iter_mut().for_each(PhaseSeries::close_window);
+    growth
+}
+
+impl Growth {
+    fn update_sites(&mut self, checkpoint: &Checkpoint, process: &Process, sites: &mut Sites) -> Vec<(Space, SiteId)> {
+        let mut changed = Vec::new();
+        let mut applied = FxHashMap::default();
+        for row in &checkpoint.rows {
+            let Some(space) = process.space_of(row.account.pool) else { continue };
+            let key = (space, sites.of(row.account.stack));
+            let stored = || self.state.accounts.get(&row.account).copied().unwrap_or_default();
+            let (balance, floor) = applied.insert(row.account, (row.balance, row.floor)).unwrap_or_else(stored);
+            let facts = self.sites.entry(key).or_default();
+            facts.last.subtract(balance);
+            facts.last.add(row.balance);
+            facts.floor = facts.floor.saturating_sub(floor).saturating_add(row.floor);
+            let (highest, rises) = self.climbs.entry(row.account).or_default();
+            if row.floor > *highest {
+                (*highest, *rises) = (row.floor, *rises + 1);
+                // One big early block must not be shown in place of the stack that keeps growing.
+                let score = row.floor.saturating_mul((*rises).min(16).pow(2));
+                if facts.main.is_none_or(|(_, best)| score > best) {
+                    facts.main = Some((row.account, score));
+                    facts.import = sites.catalog.is_import(row.account.stack);
+                }
+                facts.count = facts.count.max(facts.last.count);
+            }
+            changed.push(key);
+        }
+        changed
+    }
+
+    fn gauges(&mut self) -> Vec<(Subject, Bytes)> {
+        let state = &self.state;
+        let on_host = state.levels.iter().filter(|(space, _)| space.device().is_none());
+        let mut gauges = vec![(Subject::Tracked, on_host.fold(0, |sum, (_, level)| level.floor.saturating_add(sum)))];
+        if let Some(host) = state.host {
+            gauges.push((Subject::Resident, host.rss.saturating_sub(host.file_backed).saturating_sub(host.recorder)));
+            gauges.extend(host.malloc_free.map(|bytes| (Subject::MallocFree, bytes)));
+            self.first_inherited = self.first_inherited.max(host.inherited);
+            gauges.extend(self.first_inherited.zip(host.inherited).map(|(most, now)| (Subject::Copied, most - now)));
+        }
+        let remainder = |gauge: &leakline_trace::DeviceGauge| {
+            Some((Subject::Remainder(gauge.device), gauge.process?.saturating_sub(gauge.known)))
+        };
+        gauges.extend(state.devices.values().filter_map(remainder));
+        gauges
+    }
+
+    fn update_phases(&mut self, changed: &[(Space, SiteId)], sample_bytes: Bytes) {
+        let gauges = self.gauges();
+        let point = |facts: &SiteFacts| Point {
+            floor: facts.floor as f64,
+            variance: facts.last.variance as f64 * VARIANCE_UNIT,
+        };
+        for series in &mut self.phases {
+            let phase = &series.phase;
+            let here = Window { x: phase.position(&self.state) as f64, seconds: self.state.time as f64 / 1e9 };
+            let begun = std::mem::replace(&mut series.previous, here);
+            if !(phase.start.checkpoint + 1..=phase.end.checkpoint).contains(&self.state.checkpoints) || begun.x == 0.0
+            {
+                continue;
+            }
+            let (from, to) = match phase.clock {
+                Clock::Work => (phase.start.work as f64, phase.end.work as f64),
+                _ => (0.0, phase.steps().unwrap_or(0) as f64),
+            };
+            let window = (((begun.x - from) / (to - from).max(1.0)).clamp(0.0, 1.0) * WINDOWS as f64) as u64;
+            series.sample_bytes = series.sample_bytes.max(sample_bytes);
+            if Some(window) > series.window {
+                series.close_window();
+                series.window = Some(window);
+                series.windows.push(begun);
+                let live = self.sites.iter().filter(|(_, facts)| facts.floor > 0);
+                series.open.extend(live.map(|(&(space, site), facts)| (Subject::Site(space, site), point(facts))));
+                series.open.extend(
+                    gauges.iter().map(|&(subject, bytes)| (subject, Point { floor: bytes as f64, variance: 0.0 })),
+                );
+            }
+            for &(space, site) in changed {
+                if let Some(least) = series.open.get_mut(&Subject::Site(space, site)) {
+                    let now = point(&self.sites[&(space, site)]);
+                    *least = Point { floor: least.floor.min(now.floor), variance: least.variance.min(now.variance) };
+                }
+            }
+        }
+    }
+}
+
+impl PhaseSeries {
+    fn close_window(&mut self) {
+        let count = self.windows.len();
+        for (subject, point) in self.open.drain().filter(|(_, point)| point.floor > 0.0) {
+            // A gauge that starts late has not risen from nothing.
+            let before = if matches!(subject, Subject::Site(..)) { Point::default() } else { point };
+            self.floors.entry(subject).or_insert_with(|| vec![before; count - 1]).push(point);
+        }
+        self.floors.values_mut().for_each(|points| points.resize(count, Point::default()));
+    }
+}

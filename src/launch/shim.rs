@@ -1,0 +1,88 @@
+//! Unpacks the shim that this binary carries, to a place where no other user can replace it.
+
+use anyhow::{Result, bail};
+use std::ffi::{CString, OsString};
+use std::fs::{self, DirBuilder, OpenOptions};
+use std::io::{self, Write};
+use std::os::unix::ffi::{OsStrExt, OsStringExt};
+use std::os::unix::fs::{DirBuilderExt, MetadataExt, OpenOptionsExt};
+use std::path::{Path, PathBuf};
+
+static SHIM: &[u8] = include_bytes!(env!("LEAKLINE_SHIM"));
+const NAME: &str = "libleakline.so";
+
+fn user() -> u32 {
+    // SAFETY: the call takes no arguments.
+    unsafe { libc::geteuid() }
+}
+
+pub fn path() -> Result<PathBuf> {
+    let variable = |name| std::env::var_os(name).map(PathBuf::from).filter(|path| path.is_absolute());
+    let own =
+        [variable("XDG_CACHE_HOME"), variable("HOME").map(|home| home.join(".cache")), variable("XDG_RUNTIME_DIR")];
+    let shared = variable("TMPDIR").into_iter().chain(["/tmp", "/var/tmp", "/dev/shm"].map(PathBuf::from));
+    let folders = own
+        .into_iter()
+        .flatten()
+        .map(|folder| folder.join("leakline"))
+        .chain(shared.map(|folder| folder.join(format!("leakline-{}", user()))));
+    let mut problems = Vec::new();
+    for folder in folders {
+        match unpack(&folder.join(format!("shim-{:08x}", crc32fast::hash(SHIM)))) {
+            Ok(path) => return Ok(path),
+            Err(error) => problems.push(format!("{}: {error}", folder.display())),
+        }
+    }
+    bail!(
+        "there is no safe folder to unpack the shim in ({}); set XDG_CACHE_HOME to one of your own",
+        problems.join("; ")
+    )
+}
+
+fn unpack(folder: &Path) -> io::Result<PathBuf> {
+    DirBuilder::new().recursive(true).mode(0o700).create(folder)?;
+    let folder = folder.canonicalize()?;
+    if folder.as_os_str().as_bytes().iter().any(|byte| b" :$".contains(byte)) {
+        return Err(io::Error::other("LD_PRELOAD cannot name a path with a space, colon or $"));
+    }
+    for (depth, ancestor) in folder.ancestors().enumerate() {
+        let about = ancestor.metadata()?;
+        let open_to_others = about.mode() & 0o022 != 0 && (depth == 0 || about.mode() & libc::S_ISVTX == 0);
+        if open_to_others || ![0, user()].contains(&about.uid()) {
+            return Err(io::Error::other(format!("other users can write to {}", ancestor.display())));
+        }
+    }
+    let name = CString::new(folder.as_os_str().as_bytes())?;
+    // SAFETY: all zeros is a valid `statvfs`, and both pointers are valid for the call.
+    let noexec = unsafe {
+        let mut mount: libc::statvfs = std::mem::zeroed();
+        libc::statvfs(name.as_ptr(), &mut mount) == 0 && mount.f_flag & libc::ST_NOEXEC != 0
+    };
+    if noexec {
+        return Err(io::Error::other("it is mounted noexec"));
+    }
+    let path = folder.join(NAME);
+    if !fs::read(&path).is_ok_and(|bytes| bytes == SHIM) {
+        // Renamed into place, as other runs, on other hosts too, may be loading it.
+        let fresh = folder.join(format!("{}-{}", super::hostname().replace('/', "_"), std::process::id()));
+        let written = OpenOptions::new()
+            .write(true)
+            .create(true)
+            .truncate(true)
+            .mode(0o700)
+            .open(&fresh)
+            .and_then(|mut file| file.write_all(SHIM));
+        written.and_then(|()| fs::rename(&fresh, &path)).inspect_err(|_| drop(fs::remove_file(&fresh)))?;
+    }
+    Ok(path)
+}
+
+/// The shim, then whatever was preloaded already. It must come first to see calls to another allocator.
+pub fn preload_list() -> Result<OsString> {
+    let (shim, existing) = (path()?, std::env::var_os("LD_PRELOAD").unwrap_or_default());
+    let others = existing
+        .as_bytes()
+        .split(|byte| b" :".contains(byte))
+        .filter(|entry| !entry.is_empty() && !entry.ends_with(NAME.as_bytes()));
+    Ok(OsString::from_vec([shim.as_os_str().as_bytes()].into_iter().chain(others).collect::<Vec<_>>().join(&b':')))
+}

@@ -1,0 +1,10 @@
+//! The analyzer and the command. It judges traces and never touches the program.
+
+pub mod cli;
+pub mod growth;
+pub mod launch;
+pub mod reconcile;
+pub mod render;
+pub mod replay;
+pub mod report;
+pub mod symbols;

@@ -1,0 +1,56 @@
+//! What is alive, as text.
+
+use super::page::{Page, Tone};
+use super::words::{self, duration, plural, size};
+use crate::report::live::{Live, LiveSite};
+
+const HOLDERS_SHOWN: usize = 8;
+
+/// Shows each space's `top` largest sites.
+pub fn text(live: &Live, top: usize, mut page: Page) -> String {
+    for process in &live.processes {
+        let approximate = if process.approximate { ", approximate: the nearest checkpoint before it" } else { "" };
+        let when = format!("At {} ({}{approximate})", live.moment, duration(process.seconds));
+        page.line(&[
+            (Tone::Strong, &when),
+            (Tone::Plain, &format!("  {}: {}", words::process(&process.identity), words::command(&process.identity))),
+        ]);
+        if let Some(seconds) = process.census_seconds.filter(|seconds| (seconds - process.seconds).abs() > 1.0) {
+            page.plain(&format!("holders are as of {}", duration(seconds)));
+        }
+        if process.census_partial {
+            page.plain("holders are partial: the heap was too large to search in one pause");
+        }
+        for space in process.spaces.iter().filter(|space| space.bytes > 0) {
+            page.gap();
+            page.line(&[(Tone::Strong, &format!("{}  {}", space.name, size(space.bytes)))]);
+            let (shown, rest) = space.sites.split_at(top.min(space.sites.len()));
+            shown.iter().for_each(|site| one_site(&mut page, site));
+            if !rest.is_empty() {
+                let bytes = rest.iter().fold(0, |sum, site| site.bytes.saturating_add(sum));
+                page.plain(&format!("  {:>10}  {} more (see --top)", size(bytes), plural(rest.len() as u64, "site")));
+            }
+        }
+        page.gap();
+        for device in &process.devices {
+            page.plain(&format!("{}   {}", device.name, words::device_sum(device)));
+        }
+        page.gap();
+    }
+    page.finish()
+}
+
+fn one_site(page: &mut Page, site: &LiveSite) {
+    let bytes = format!("{}{}", if site.estimated { "~" } else { "" }, size(site.bytes));
+    page.plain(&format!("  {bytes:>10}  {}", words::quoted(&site.site, site.source.as_ref())));
+    let mut detail =
+        |label: &str, text: &str| page.line(&[(Tone::Faint, &format!("{:14}{label:<9}", "")), (Tone::Plain, text)]);
+    let sizeable = site.holders.iter().filter(|holder| holder.bytes >= site.bytes / 20);
+    for (index, holder) in sizeable.take(HOLDERS_SHOWN).enumerate() {
+        let part = if holder.bytes < site.bytes { format!("  {}", size(holder.bytes)) } else { String::new() };
+        detail(if index == 0 { "held by" } else { "" }, &(words::holder(holder) + &part));
+    }
+    if let Some(shapes) = site.holders.first().and_then(words::shapes) {
+        detail("shapes", &shapes);
+    }
+}

@@ -1,0 +1,16 @@
+//! A progress bar for analyses that will take a while.
+
+use indicatif::{ProgressBar, ProgressFinish, ProgressStyle};
+
+/// About half a second of reading.
+const WORTH_SHOWING: u64 = 200 << 20;
+
+/// It draws only on a terminal, and clears itself.
+pub fn bar(label: &'static str, bytes: u64) -> ProgressBar {
+    let Some(style) =
+        ProgressStyle::with_template("leakline: {msg} {wide_bar} {percent}%").ok().filter(|_| bytes >= WORTH_SHOWING)
+    else {
+        return ProgressBar::hidden();
+    };
+    ProgressBar::new(bytes).with_style(style).with_message(label).with_finish(ProgressFinish::AndClear)
+}

@@ -1,0 +1,110 @@
+//! The sums behind nvidia-smi and RSS, as text.
+
+use super::page::{Page, Tone};
+use super::words::{self, duration, mib, size};
+use crate::reconcile::Reconciliation;
+use crate::reconcile::device::DeviceSum;
+use crate::reconcile::host::HostSum;
+
+pub fn text(sums: &Reconciliation, mut page: Page) -> String {
+    for process in &sums.processes {
+        let when = format!(
+            "At {} ({}{})",
+            sums.moment,
+            duration(process.seconds),
+            if process.approximate { ", approximate" } else { "" }
+        );
+        page.line(&[
+            (Tone::Strong, &when),
+            (Tone::Plain, &format!("  {}: {}", words::process(&process.identity), words::command(&process.identity))),
+        ]);
+        process.devices.iter().for_each(|sum| device(&mut page, sum));
+        host(&mut page, &process.host);
+        page.gap();
+    }
+    page.finish()
+}
+
+fn part(page: &mut Page, bytes: Option<u64>, label: &str, about: &str) {
+    page.line(&[
+        (Tone::Plain, &format!("  {:>11}  {label:<20}", bytes.map_or_else(|| "unknown".to_owned(), size))),
+        (Tone::Faint, about),
+    ]);
+}
+
+fn device(page: &mut Page, sum: &DeviceSum) {
+    page.gap();
+    let total = sum.nvml_bytes.map_or_else(
+        || "is unknown".to_owned(),
+        |bytes| format!("{} {}", if sum.nvml_measured { "shows" } else { "would show about" }, size(bytes)),
+    );
+    let index = sum.nvml_index.map(|index| format!(" (GPU {index})")).unwrap_or_default();
+    page.line(&[(Tone::Strong, &format!("{}{index}  nvidia-smi {total}", sum.name))]);
+    part(page, Some(sum.tensor_bytes), "tensors", "torch.cuda.memory_allocated()");
+    let split = sum.cache.as_ref().filter(|_| sum.cached_bytes > 0).map(|cache| {
+        format!(
+            "empty_cache() would return {}; live blocks pin {}",
+            size(cache.releasable_bytes),
+            size(cache.pinned_bytes)
+        )
+    });
+    part(page, Some(sum.cached_bytes), "cached", split.as_deref().unwrap_or("reserved by PyTorch, and free"));
+    for pin in sum.cache.iter().flat_map(|cache| &cache.pinned_by).take(3) {
+        page.line(&[(Tone::Faint, &format!("{:37}{} pinned by {}", "", size(pin.bytes), words::place(&pin.site)))]);
+    }
+    let libraries: Vec<_> =
+        sum.libraries.iter().take(4).map(|share| format!("{} {}", share.name, size(share.bytes))).collect();
+    part(page, Some(sum.library_bytes), "libraries", &libraries.join(", "));
+    part(page, sum.context_bytes, "context and other", "the remainder: the CUDA context, kernels, anything unseen");
+    if sum.managed_bytes > 0 {
+        page.plain(&format!("  not in the sum: {} of managed memory", size(sum.managed_bytes)));
+    }
+    if let Some((used, total)) = sum.device_used_bytes.zip(sum.device_total_bytes) {
+        let others = sum.other_process_bytes.map(|bytes| format!(", {} of it by other processes", size(bytes)));
+        page.plain(&format!("  whole device: {} of {} in use{}", size(used), size(total), others.unwrap_or_default()));
+    }
+    if let Some(note) = &sum.note {
+        page.plain(&format!("  {note}"));
+    }
+}
+
+fn host_parts(sum: &HostSum) -> [(Option<u64>, &'static str, &'static str); 7] {
+    [
+        (Some(sum.cpu_tensor_bytes), "CPU tensors", ""),
+        (Some(sum.pinned_bytes), "pinned", "page-locked blocks and their cache"),
+        (Some(sum.heap_bytes), "heap in use", "small blocks are estimated, except with --exact"),
+        (sum.malloc_free_bytes, "kept by malloc", "freed, and not given back to the system"),
+        (sum.file_backed_bytes, "file-backed", "libraries and mapped files; the kernel can drop these"),
+        (sum.shared_bytes, "shared", "shared memory, such as a DataLoader's batches"),
+        (sum.other_bytes, "other", "the remainder: stacks, static data, inherited pages, leakline"),
+    ]
+}
+
+pub fn host_sum(sum: &HostSum) -> String {
+    let parts: Vec<_> = host_parts(sum)
+        .into_iter()
+        .filter_map(|(bytes, label, _)| Some(format!("{label} {}", mib(bytes.filter(|&bytes| bytes >= 1 << 20)?))))
+        .collect();
+    format!("RSS {} = {}", sum.rss_bytes.map_or_else(|| "unknown".to_owned(), size), parts.join(" + "))
+}
+
+fn host(page: &mut Page, sum: &HostSum) {
+    page.gap();
+    page.line(&[(Tone::Strong, &format!("host  RSS is {}", sum.rss_bytes.map_or_else(|| "unknown".to_owned(), size)))]);
+    host_parts(sum).into_iter().for_each(|(bytes, label, about)| part(page, bytes, label, about));
+    if sum.not_resident_bytes > 0 {
+        page.plain(&format!(
+            "  not in the sum: {} allocated but untouched, swapped out or shared",
+            size(sum.not_resident_bytes)
+        ));
+    }
+    let gauges = [
+        ("PSS", sum.pss_bytes),
+        ("/dev/shm", sum.dev_shm_bytes),
+        ("cgroup", sum.cgroup_bytes),
+        ("cgroup limit", sum.cgroup_limit_bytes),
+    ];
+    let known: Vec<_> =
+        gauges.into_iter().filter_map(|(name, bytes)| Some(format!("{name} {}", size(bytes?)))).collect();
+    page.plain(&format!("  {}", known.join(", ")));
+}

@@ -1,0 +1,342 @@
+//! The diagnosis on one screen.
+
+use super::page::{Page, Tone};
+use super::words::{self, count, duration, plural, size};
+use crate::growth::phases::LEAST_STEPS;
+use crate::report::model::*;
+
+const LEAKS_SHOWN: usize = 3;
+const HARMLESS_SHOWN: usize = 4;
+const DEVICES_SHOWN: usize = 8;
+
+pub fn text(report: &Report, mut page: Page) -> String {
+    for process in report.processes.iter().filter(|process| process.oom.is_some()).take(2) {
+        out_of_memory(&mut page, report, process);
+    }
+    headline(&mut page, report);
+    let groups = groups(report);
+    for (group, number) in groups.iter().take(LEAKS_SHOWN).zip(1..) {
+        leak(&mut page, report, group, number);
+    }
+    if let Some(rest) = groups.get(LEAKS_SHOWN..).filter(|rest| !rest.is_empty()) {
+        let bytes = rest.iter().flatten().fold(0, |sum, finding| finding.live_bytes.saturating_add(sum));
+        page.plain(&format!("and {} more, {} in all (see --json)", count(rest.len() as u64), size(bytes)));
+    }
+    harmless(&mut page, report);
+    footer(&mut page, report);
+    page.finish()
+}
+
+/// The process that the headline speaks of.
+fn subject(report: &Report) -> Option<&ProcessReport> {
+    let leaking =
+        report.findings.first().filter(|finding| finding.is_leak).map(|finding| &report.processes[finding.process]);
+    leaking.or_else(|| {
+        report.processes.iter().max_by_key(|process| (process.verdict == report.verdict, process.peak_bytes()))
+    })
+}
+
+fn rate(per_step: Option<u64>, per_second: Option<u64>) -> String {
+    per_step.map_or_else(
+        || format!("{} per second", size(per_second.unwrap_or(0))),
+        |bytes| format!("{} per step", size(bytes)),
+    )
+}
+
+fn headline(page: &mut Page, report: &Report) {
+    let Some(process) = subject(report) else { return };
+    let span = process.steps.map_or_else(|| duration(process.judged_seconds), |steps| plural(steps, "step"));
+    let peaks: Vec<_> =
+        process.spaces.iter().map(|space| format!("{} {}", space.name, size(space.peak_bytes))).collect();
+    let (tone, word, text) = match report.verdict {
+        Verdict::Leak => {
+            let top = &report.findings[0];
+            let space = process.spaces.iter().find(|space| space.name == top.space);
+            let rate = space.map_or_else(
+                || rate(top.bytes_per_step, top.bytes_per_second),
+                |space| rate(space.leak_bytes_per_step, space.leak_bytes_per_second),
+            );
+            let since = top
+                .at_step
+                .filter(|&step| step > 1)
+                .map_or_else(|| format!("steadily over {span}"), |step| format!("from step {} of {span}", count(step)));
+            let full =
+                space.and_then(|space| space.seconds_until_full.zip(space.fills)).filter(|_| process.oom.is_none());
+            let full = full.map(|(seconds, what)| format!("; {what} full in about {}", duration(seconds)));
+            (Tone::Bad, "LEAK", format!("{} grows {rate}, {since}{}", top.space, full.unwrap_or_default()))
+        }
+        Verdict::NoLeak => {
+            (Tone::Good, "NO LEAK", format!("nothing keeps growing over {span}; peaks: {}", peaks.join(", ")))
+        }
+        Verdict::TooShort if process.steps.is_some() => (
+            Tone::Unsure,
+            "TOO SHORT",
+            format!("{span} cannot tell a leak from a warm-up; run {LEAST_STEPS} or more. Peaks: {}", peaks.join(", ")),
+        ),
+        Verdict::TooShort => {
+            (Tone::Unsure, "TOO SHORT", format!("no loop or sustained work to judge by; peaks: {}", peaks.join(", ")))
+        }
+    };
+    page.line(&[(tone, word), (Tone::Plain, "  "), (Tone::Strong, &text)]);
+    page.gap();
+}
+
+/// Leaks that have one fix: the same variable holds them, or they come from the same line.
+fn groups(report: &Report) -> Vec<Vec<&Finding>> {
+    let variable = |finding: &Finding| {
+        let path = &finding.holders.first()?.path;
+        Some(path.split('[').next()?.split(".<cache").next()?.trim_end_matches(".grad_fn").to_owned())
+    };
+    let mut groups: Vec<Vec<&Finding>> = Vec::new();
+    for finding in report.findings.iter().filter(|finding| finding.is_leak) {
+        let related = |other: &&Finding| match (variable(finding), variable(other)) {
+            (Some(own), Some(theirs)) if own == theirs => true,
+            _ => finding.site == other.site && finding.kind == other.kind,
+        };
+        match groups.iter_mut().find(|group| group[0].process == finding.process && group.iter().any(related)) {
+            Some(group) => group.push(finding),
+            None => groups.push(vec![finding]),
+        }
+    }
+    groups
+}
+
+fn leak(page: &mut Page, report: &Report, group: &[&Finding], number: usize) {
+    let first = group[0];
+    let same_space = || group.iter().filter(|finding| finding.space == first.space);
+    let sum = |figure: fn(&Finding) -> Option<u64>| {
+        same_space().filter_map(|finding| figure(finding)).reduce(u64::saturating_add)
+    };
+    let noun = if first.space == "cpu"
+        || first.holders.first().is_some_and(|holder| !holder.shapes.is_empty() && first.space != "heap")
+    {
+        "tensor"
+    } else {
+        "block"
+    };
+    let heading = format!(
+        "{number}. {}{} of {}{}, +{}",
+        if first.estimated { "about " } else { "" },
+        size(sum(|finding| Some(finding.live_bytes)).unwrap_or(0)),
+        first.space,
+        sum(|finding| finding.count).map(|blocks| format!(" in {}", plural(blocks, noun))).unwrap_or_default(),
+        rate(sum(|finding| finding.bytes_per_step), sum(|finding| finding.bytes_per_second)),
+    );
+    let identity = &report.processes[first.process].identity;
+    let whose = if report.processes.iter().filter(|process| process.peak_bytes() > 1 << 20).count() > 1 {
+        format!("  ({})", words::process(identity))
+    } else {
+        String::new()
+    };
+    page.line(&[(Tone::Strong, &heading), (Tone::Plain, &whose)]);
+    match first.kind {
+        Kind::Leak => origin(page, first, same_space().skip(1).copied()),
+        Kind::Fragmentation => page.field("what", "RSS grows while live bytes stay flat: malloc fragmentation"),
+        _ if first.space.starts_with("cuda") => {
+            page.field("what", "nvidia-smi's figure grows, and no allocation explains it")
+        }
+        _ => page.field("what", "RSS grows, and no allocation explains it"),
+    }
+    let mut shown: Vec<&Holder> = Vec::new();
+    for finding in same_space() {
+        let largest = finding.holders.first().map_or(0, |holder| holder.bytes);
+        let sizeable = finding.holders.iter().filter(|holder| holder.bytes >= largest / 4);
+        shown.extend(sizeable.filter(|holder| shown.iter().all(|other| other.path != holder.path)).collect::<Vec<_>>());
+    }
+    for (index, holder) in shown.iter().take(3).enumerate() {
+        page.field(
+            if index > 0 {
+                ""
+            } else if first.kind == Kind::Leak {
+                "held by"
+            } else {
+                "growing"
+            },
+            &words::holder(holder),
+        );
+    }
+    if shown.is_empty() && first.stack.iter().any(|frame| frame.module.is_none()) {
+        page.field("held by", "no owner found");
+    }
+    if let Some(shapes) = first.holders.first().and_then(words::shapes) {
+        page.field("shapes", &shapes);
+    }
+    if let Some(advice) = &first.advice {
+        page.field("try", advice);
+    }
+    page.gap();
+}
+
+fn origin<'a>(page: &mut Page, finding: &Finding, others: impl Iterator<Item = &'a Finding>) {
+    page.field("allocated", &words::quoted(&finding.site, finding.source.as_ref()));
+    let at = finding.stack.iter().position(|frame| *frame == finding.site).unwrap_or(0);
+    let callers: Vec<_> =
+        finding.stack.iter().skip(at + 1).filter(|frame| frame.user).take(2).map(words::place).collect();
+    if !callers.is_empty() {
+        page.field("", &format!("from {}", callers.join(", ")));
+    }
+    let others: Vec<_> =
+        others.map(|other| format!("{} ({})", words::location(&other.site), size(other.live_bytes))).collect();
+    if !others.is_empty() {
+        page.field(
+            "",
+            &format!(
+                "and at {}{}",
+                others[..others.len().min(3)].join(", "),
+                if others.len() > 3 { ", …" } else { "" }
+            ),
+        );
+    }
+    if finding.holders.first().is_none_or(|holder| holder.cause == Cause::NativeReference)
+        && let Some(calls) = native_calls(finding)
+    {
+        page.field("native", &calls);
+    }
+}
+
+/// The innermost named native functions below the site.
+fn native_calls(finding: &Finding) -> Option<String> {
+    let below = finding.stack.iter().take_while(|frame| **frame != finding.site).filter(|frame| frame.module.is_some());
+    let plumbing = [
+        "std::",
+        "__gnu_cxx",
+        "operator new",
+        "PyObject_Malloc",
+        "_PyObject_Malloc",
+        "PyMem_",
+        "_PyMem_",
+        "ffi_",
+        "c10::impl",
+    ];
+    let mut names: Vec<_> = below
+        .filter_map(|frame| frame.function.as_deref())
+        .filter(|name| !name.contains("+0x"))
+        .map(words::function)
+        .collect();
+    names.retain(|name| !plumbing.iter().any(|start| name.starts_with(start)));
+    names.dedup();
+    names.truncate(5);
+    (!names.is_empty()).then(|| names.join(" ← "))
+}
+
+fn harmless(page: &mut Page, report: &Report) {
+    let worth_a_line = |finding: &&Finding| {
+        !finding.is_leak
+            && (finding.grown_bytes >= 1 << 20 || report.verdict != Verdict::Leak && !finding.holders.is_empty())
+    };
+    for (index, finding) in report.findings.iter().filter(worth_a_line).take(HARMLESS_SHOWN).enumerate() {
+        if index == 0 {
+            page.gap();
+            page.line(&[(Tone::Strong, "Not leaks")]);
+        }
+        let when = finding
+            .at_step
+            .map_or_else(|| duration(finding.at_seconds.unwrap_or(0.0)), |step| format!("step {}", count(step)));
+        let (bytes, limit) = (size(finding.grown_bytes), size(finding.limit_bytes.unwrap_or(0)));
+        let (label, figure) = match finding.kind {
+            Kind::OneTime => ("one-time", format!("+{bytes} at {when}")),
+            Kind::LevelsOff => ("levels off", format!("+{bytes} by {when}")),
+            Kind::Bounded => ("bounded", format!("{}, will reach {limit}", size(finding.live_bytes))),
+            Kind::Sawtooth => ("sawtooth", format!("up and down by {bytes}")),
+            Kind::Cache => ("cache", bytes),
+            Kind::Fragmentation => ("fragmented", bytes),
+            Kind::CopyOnWrite => ("copied", format!("+{bytes}, at most {limit}")),
+            _ => ("minor", format!("+{}", rate(finding.bytes_per_step, finding.bytes_per_second))),
+        };
+        let place = (finding.site != Default::default()).then(|| words::location(&finding.site));
+        let holder = finding.holders.first().map(|holder| words::shorten(&holder.path, 50));
+        let source = finding.source.as_ref().map(|source| words::shorten(&source.text, 50));
+        let about: Vec<_> = place.into_iter().chain(finding.advice.clone().or(holder).or(source)).collect();
+        page.field(label, &format!("{:<7} {figure:<24}  {}", finding.space, about.join("  ")));
+        if let Some(calls) = native_calls(finding)
+            .filter(|_| index == 0 && finding.kind == Kind::LevelsOff && finding.holders.is_empty())
+        {
+            page.field("", &calls);
+        }
+    }
+}
+
+fn out_of_memory(page: &mut Page, report: &Report, process: &ProcessReport) {
+    let Some(oom) = &process.oom else { return };
+    let what = oom
+        .requested_bytes
+        .map_or_else(|| "the kernel killed it".to_owned(), |bytes| format!("{} refused {}", oom.space, size(bytes)));
+    let cause = match oom.cause {
+        OomCause::Leak => "a leak filled the memory",
+        OomCause::Fragmentation => "fragmentation: enough was free, but not in one piece",
+        OomCause::OtherProcess => "another process holds the memory",
+        OomCause::TooLarge => "the step is too large",
+    };
+    let whose =
+        if report.processes.len() > 1 { format!("  ({})", words::process(&process.identity)) } else { String::new() };
+    page.line(&[(Tone::Bad, "OUT OF MEMORY"), (Tone::Strong, &format!("  {what}; {cause}")), (Tone::Plain, &whose)]);
+    if oom.requested_bytes.is_some() {
+        page.field("asked by", &words::quoted(&oom.site, oom.source.as_ref()));
+    }
+    match &oom.device {
+        Some(device) => page.field("then", &words::device_sum(device)),
+        None => page.field("then", &super::reconcile::host_sum(&process.host)),
+    }
+    if let Some((device, block)) = oom.device.as_ref().zip(oom.largest_free_block_bytes) {
+        let free = device.device_total_bytes.zip(device.device_used_bytes).map(|(total, used)| {
+            format!("; {} of {} free on the device", size(total.saturating_sub(used)), size(total))
+        });
+        page.field("", &format!("largest free block in the cache {}{}", size(block), free.unwrap_or_default()));
+    }
+    for (index, site) in oom.largest.iter().take(3).enumerate() {
+        let holder = site.holders.first().map(words::holder).unwrap_or_default();
+        page.field(
+            if index == 0 { "largest" } else { "" },
+            &format!("{:>9}  {}  {holder}", size(site.bytes), words::location(&site.site)),
+        );
+    }
+    page.field("try", &oom.advice);
+    page.gap();
+}
+
+fn footer(page: &mut Page, report: &Report) {
+    page.gap();
+    let mut row = |label: &str, text: &str| page.line(&[(Tone::Faint, &format!("{label:<9}")), (Tone::Plain, text)]);
+    let devices: Vec<_> = report
+        .processes
+        .iter()
+        .flat_map(|process| process.devices.iter().map(move |device| (process, device)))
+        .collect();
+    let several = devices.iter().any(|(process, _)| process.identity.pid != devices[0].0.identity.pid);
+    for (process, device) in devices.iter().take(DEVICES_SHOWN) {
+        let whose = if several { format!("  ({})", words::process(&process.identity)) } else { String::new() };
+        row(&device.name, &(words::device_sum(device) + &whose));
+    }
+    if let Some(note) = devices.iter().find_map(|(_, device)| device.note.as_ref()) {
+        row("", note);
+    }
+    if let Some(process) = subject(report) {
+        if let Some(site) = &process.step_site {
+            row(
+                "step",
+                &format!(
+                    "{}    {}",
+                    words::place(site),
+                    words::shorten(process.step_source.as_deref().unwrap_or_default(), 72)
+                ),
+            );
+        }
+        if process.ended != "exit 0" {
+            row("ended", &format!("{}, after {}", process.ended, duration(process.seconds)));
+        }
+    }
+    let survived = report.processes.iter().fold(0, |sum, process| process.survived_ooms.saturating_add(sum));
+    if survived > 0 {
+        row("survived", &format!("{} out of memory (see --at oom:1)", plural(survived, "time")));
+    }
+    report.warnings.iter().take(4).for_each(|warning| row("note", warning));
+    let mark =
+        subject(report).and_then(|process| process.marks.keys().next()).filter(|_| report.verdict == Verdict::TooShort);
+    let traces = words::shorten(&report.traces.join(" "), 300);
+    let next = match (mark, report.verdict) {
+        (Some(mark), _) => format!("     what was alive: leakline live TRACE --at {mark}:1"),
+        (None, Verdict::TooShort) => "     what was alive: leakline live TRACE".to_owned(),
+        _ => String::new(),
+    };
+    row("trace", &format!("{traces}{next}"));
+}

@@ -1,0 +1,128 @@
+//! Finding a trace's files and reading their records.
+
+use anyhow::{Context, Result};
+use leakline_trace::decode::{Decoder, Error};
+use leakline_trace::{Header, PROCESS_EXTENSION, RUN_EXTENSION, Record, TAIL_EXTENSIONS};
+use std::collections::BTreeSet;
+use std::fs::File;
+use std::path::{Path, PathBuf};
+
+#[derive(Default)]
+pub struct Listing {
+    pub processes: Vec<ProcessFile>,
+    pub runs: Vec<ProcessFile>,
+    pub folders: BTreeSet<PathBuf>,
+}
+
+/// Each path is a trace folder or one of its files.
+pub fn list(paths: &[PathBuf]) -> Result<Listing> {
+    let (mut listing, mut seen) = (Listing::default(), BTreeSet::new());
+    for given in paths {
+        let cannot = || format!("cannot open the trace {}", given.display());
+        let path = given.canonicalize().with_context(cannot)?;
+        let folder = if path.is_dir() { &path } else { path.parent().unwrap_or(&path) };
+        let entries = std::fs::read_dir(folder);
+        let entries = if path.is_dir() { Some(entries.with_context(cannot)?) } else { entries.ok() };
+        let siblings: BTreeSet<PathBuf> = entries.into_iter().flatten().flatten().map(|entry| entry.path()).collect();
+        let with =
+            |extension| siblings.iter().filter(move |file| file.extension().is_some_and(|found| found == extension));
+        let processes: Vec<_> = if path.is_dir() { with(PROCESS_EXTENSION).collect() } else { vec![&path] };
+        listing
+            .processes
+            .extend(processes.into_iter().filter(|&file| seen.insert(file.clone())).map(|file| ProcessFile::new(file)));
+        if listing.folders.insert(folder.to_owned()) {
+            listing.runs.extend(with(RUN_EXTENSION).map(|file| ProcessFile::new(file)));
+        }
+    }
+    Ok(listing)
+}
+
+/// One process's file, as long as it was when first read: a running program may add to it between passes.
+pub struct ProcessFile {
+    pub path: PathBuf,
+    records: Option<u64>,
+    tail: Vec<Record>,
+}
+
+/// How a reading ended.
+pub struct Reading {
+    pub records: u64,
+    pub problem: Option<Error>,
+}
+
+pub fn open(path: &Path) -> Result<Decoder<File>, Error> {
+    // Opening a pipe or a device could block for ever.
+    if !path.metadata().map_err(Error::Io)?.is_file() {
+        return Err(Error::NotATrace);
+    }
+    Decoder::new(File::open(path).map_err(Error::Io)?)
+}
+
+/// The newest whole tail that continues a file which holds this many checkpoints.
+pub fn tail_of(path: &Path, checkpoints: u64) -> Vec<Record> {
+    let read = |extension| {
+        let mut records = Vec::new();
+        let reading =
+            ProcessFile::new(&path.with_extension(extension)).read_at_most(64, &mut |record, _| records.push(record));
+        match records.first() {
+            Some(&Record::Tail { checkpoints: base, time }) if base == checkpoints && reading.records > 1 => {
+                Some((time, records))
+            }
+            _ => None,
+        }
+    };
+    TAIL_EXTENSIONS
+        .into_iter()
+        .filter_map(read)
+        .max_by_key(|(time, _)| *time)
+        .map(|(_, records)| records)
+        .unwrap_or_default()
+}
+
+impl ProcessFile {
+    pub fn new(path: &Path) -> ProcessFile {
+        ProcessFile { path: path.to_owned(), records: None, tail: Vec::new() }
+    }
+
+    pub fn size(&self) -> u64 {
+        self.path.metadata().map_or(0, |about| about.len())
+    }
+
+    pub fn header(&self) -> Option<Header> {
+        if let Ok(Some(Record::Header(header))) = open(&self.path).ok()?.next_record() { Some(header) } else { None }
+    }
+
+    fn read_at_most(&self, limit: u64, visit: &mut dyn FnMut(Record, u64)) -> Reading {
+        let mut records = 0;
+        let mut read = || {
+            let mut decoder = open(&self.path)?;
+            while records < limit {
+                let Some(record) = decoder.next_record()? else { break };
+                records += 1;
+                visit(record, decoder.offset());
+            }
+            Ok(())
+        };
+        let problem = read().err();
+        Reading { records, problem }
+    }
+
+    /// The first pass, which fixes what later ones will see. `visit` also gets the bytes read so far.
+    pub fn read_first(&mut self, mut visit: impl FnMut(Record, u64)) -> Reading {
+        let (mut checkpoints, mut bytes) = (0, 0);
+        let reading = self.read_at_most(u64::MAX, &mut |record, offset| {
+            checkpoints += u64::from(matches!(record, Record::Checkpoint(_)));
+            bytes = offset;
+            visit(record, offset);
+        });
+        self.records = Some(reading.records);
+        self.tail = tail_of(&self.path, checkpoints);
+        self.tail.iter().for_each(|record| visit(record.clone(), bytes));
+        reading
+    }
+
+    pub fn read(&self, mut visit: impl FnMut(Record)) {
+        self.read_at_most(self.records.unwrap_or(u64::MAX), &mut |record, _| visit(record));
+        self.tail.iter().cloned().for_each(visit);
+    }
+}

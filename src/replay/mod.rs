@@ -1,0 +1,87 @@
+//! From files back to what was live when. Every pass streams, so memory follows the live set.
+
+pub mod catalog;
+pub mod files;
+pub mod moment;
+pub mod sites;
+pub mod snapshot;
+pub mod state;
+pub mod survey;
+
+use crate::symbols::Symbols;
+use anyhow::{Result, bail};
+use files::ProcessFile;
+use leakline_trace::{ChildEnded, Record, Space};
+use rayon::prelude::*;
+use std::path::PathBuf;
+use survey::Process;
+
+/// The processes of one or more trace folders, each read through once.
+pub struct Trace {
+    pub paths: Vec<PathBuf>,
+    /// In the order in which they started.
+    pub processes: Vec<Process>,
+    /// Files that could not be read at all, each with the reason.
+    pub unreadable: Vec<String>,
+    pub symbols: Symbols,
+}
+
+impl Trace {
+    pub fn open(paths: &[PathBuf]) -> Result<Trace> {
+        Trace::open_run(paths, None)
+    }
+
+    /// Leaves out the processes of any other run that shares the folder.
+    pub fn open_run(paths: &[PathBuf], run: Option<&str>) -> Result<Trace> {
+        let listing = files::list(paths)?;
+        let wanted = |file: &ProcessFile| run.is_none_or(|run| file.header().is_some_and(|header| header.run == run));
+        let files: Vec<_> = listing.processes.into_iter().filter(wanted).collect();
+        let progress = crate::render::progress::bar("reading", files.iter().map(ProcessFile::size).sum());
+        let surveys: Vec<_> = files.into_par_iter().map(|file| Process::survey(file, &progress)).collect();
+        let (mut processes, mut unreadable) = (Vec::new(), Vec::new());
+        for survey in surveys {
+            survey.map_or_else(|problem| unreadable.push(problem), |process| processes.push(process));
+        }
+        if processes.is_empty() {
+            match unreadable.first() {
+                Some(problem) => bail!("{problem}"),
+                None => bail!("{} holds no trace; make one with `leakline run -o DIR -- COMMAND`", paths[0].display()),
+            }
+        }
+        processes.sort_by_key(|process| process.header.started);
+        let mut witnessed: Vec<(String, ChildEnded)> = Vec::new();
+        for file in listing.runs {
+            let mut host = String::new();
+            file.read(|record| match record {
+                Record::Header(header) => host = header.host,
+                Record::ChildEnded(child) => witnessed.push((host.clone(), child)),
+                _ => {}
+            });
+        }
+        for process in &processes {
+            witnessed.extend(process.children.iter().map(|&child| (process.header.host.clone(), child)));
+        }
+        for (host, child) in witnessed {
+            // Ids are reused, so it is the last process to have started under this one by then.
+            let same = |process: &&mut Process| {
+                let header = &process.header;
+                header.pid == child.pid && header.host == host && header.started <= child.at
+            };
+            if let Some(process) = processes.iter_mut().rev().find(same) {
+                process.witnessed.get_or_insert(child);
+            }
+        }
+        Ok(Trace { paths: paths.to_vec(), processes, unreadable, symbols: Symbols::with_packed(&listing.folders) })
+    }
+}
+
+/// The name that users see. Layers that only explain other spaces have none.
+pub fn space_name(space: Space) -> Option<String> {
+    match space {
+        Space::Cuda(device) => Some(format!("cuda:{device}")),
+        Space::Cpu => Some("cpu".to_owned()),
+        Space::Pinned => Some("pinned".to_owned()),
+        Space::Heap => Some("heap".to_owned()),
+        Space::Segments(_) | Space::Arenas => None,
+    }
+}

@@ -1,0 +1,75 @@
+//! Moments of a run, as users name them.
+
+use leakline_trace::Nanos;
+use std::fmt;
+use std::str::FromStr;
+
+#[derive(Clone, Debug, PartialEq)]
+pub enum Moment {
+    Peak,
+    End,
+    /// Since the run's first process started.
+    Time(Nanos),
+    /// The start of this step, from 1.
+    Step(u64),
+    /// The mark's nth occurrence, from 1, or its last.
+    Mark(String, Option<u64>),
+}
+
+impl FromStr for Moment {
+    type Err = String;
+
+    fn from_str(text: &str) -> Result<Moment, String> {
+        let text = text.trim();
+        let numbered =
+            text.rsplit_once(':').and_then(|(name, number)| Some((name, number.trim().parse::<u64>().ok()?)));
+        let time =
+            [("ms", 1e6), ("s", 1e9), ("min", 60e9), ("m", 60e9), ("h", 3600e9)].iter().find_map(|(unit, scale)| {
+                text.strip_suffix(unit)?
+                    .trim()
+                    .parse::<f64>()
+                    .ok()
+                    .filter(|number| *number >= 0.0)
+                    .map(|number| number * scale)
+            });
+        Ok(match (text, numbered, time) {
+            ("peak", ..) => Moment::Peak,
+            ("end", ..) => Moment::End,
+            (_, _, Some(time)) => Moment::Time(time as Nanos),
+            (_, Some((_, 0)), _) => return Err("steps and marks count from 1".to_owned()),
+            (_, Some(("step", number)), _) => Moment::Step(number),
+            (_, Some((name, number)), _) => Moment::Mark(name.to_owned(), Some(number)),
+            _ if text.is_empty() || text.starts_with("step:") => {
+                return Err("a moment is peak, end, a time (12.5s), step:N, or a mark (NAME or NAME:N)".to_owned());
+            }
+            _ => Moment::Mark(text.to_owned(), None),
+        })
+    }
+}
+
+impl fmt::Display for Moment {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Moment::Peak => write!(f, "peak"),
+            Moment::End => write!(f, "end"),
+            Moment::Time(time) => write!(f, "{}s", *time as f64 / 1e9),
+            Moment::Step(number) => write!(f, "step:{number}"),
+            Moment::Mark(name, Some(number)) => write!(f, "{name}:{number}"),
+            Moment::Mark(name, None) => write!(f, "{name}"),
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn moments_parse_and_print() {
+        for text in ["peak", "end", "12.5s", "step:7", "empty_cache:2", "oom", "loss", "a:b"] {
+            assert_eq!(text.parse::<Moment>().unwrap().to_string(), text);
+        }
+        assert_eq!("2 min".parse(), Ok(Moment::Time(120_000_000_000)));
+        assert!(["", "step:x", "oom:0"].iter().all(|text| text.parse::<Moment>().is_err()));
+    }
+}

@@ -1,0 +1,231 @@
+//! Stacks as users read them, and the one frame of each that is its site.
+
+use super::catalog::{Catalog, Module, PythonFrame};
+use crate::symbols::Symbols;
+use leakline_trace::origin::Origin;
+use leakline_trace::{Frame as RawFrame, ModuleId, NodeId, StackId};
+use rustc_hash::FxHashMap;
+use serde::Serialize;
+
+#[derive(Clone, Debug, Default, PartialEq, Eq, Hash, PartialOrd, Ord, Serialize)]
+pub struct Frame {
+    pub file: Option<String>,
+    pub line: Option<u32>,
+    pub function: Option<String>,
+    /// The library or program, for a native frame.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub module: Option<String>,
+    /// It lies in the user's own code.
+    pub user: bool,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
+pub struct SiteId(usize);
+
+/// A library's frame is not worth reading its symbols for until it is shown.
+#[derive(Clone, PartialEq, Eq, Hash)]
+enum Site {
+    Known(Frame),
+    Native(ModuleId, u64),
+}
+
+pub struct Sites<'a> {
+    pub catalog: &'a Catalog,
+    symbols: &'a Symbols,
+    /// Paths or package names that replace the usual idea of the user's code.
+    user_code: &'a [String],
+    by_stack: FxHashMap<StackId, SiteId>,
+    ids: FxHashMap<Site, SiteId>,
+    sites: Vec<Site>,
+}
+
+impl<'a> Sites<'a> {
+    pub fn new(catalog: &'a Catalog, symbols: &'a Symbols, user_code: &'a [String]) -> Sites<'a> {
+        Sites {
+            catalog,
+            symbols,
+            user_code,
+            by_stack: FxHashMap::default(),
+            ids: FxHashMap::default(),
+            sites: Vec::new(),
+        }
+    }
+
+    pub fn of(&mut self, stack: StackId) -> SiteId {
+        if let Some(&id) = self.by_stack.get(&stack) {
+            return id;
+        }
+        let id = *self.ids.entry(self.choose(stack)).or_insert_with_key(|site| {
+            self.sites.push(site.clone());
+            SiteId(self.sites.len() - 1)
+        });
+        self.by_stack.insert(stack, id);
+        id
+    }
+
+    pub fn frame(&self, id: SiteId) -> Frame {
+        match self.sites[id.0] {
+            Site::Known(ref frame) => frame.clone(),
+            Site::Native(module, offset) => self.native(module, offset).into_iter().next().unwrap_or_default(),
+        }
+    }
+
+    pub fn frame_at(&self, node: NodeId) -> Frame {
+        let native = || self.addresses(node).next().and_then(|(module, offset, _)| self.native(module, offset).pop());
+        self.catalog.python_frames(node).next().map(|frame| self.python(&frame)).or_else(native).unwrap_or_default()
+    }
+
+    fn origin(&self, path: &str, usual: Origin) -> Origin {
+        let names = |given: &String| {
+            let given = given.trim_start_matches("./").trim_end_matches('/');
+            let (package, path) = (given.replace('.', "/"), format!("/{}", path.trim_start_matches('/')));
+            let given = format!("/{}", given.trim_start_matches('/'));
+            path.ends_with(&given)
+                || path.contains(&format!("{given}/"))
+                || path.contains(&format!("/{package}/"))
+                || path.ends_with(&format!("/{package}.py"))
+        };
+        match self.user_code {
+            [] => usual,
+            given if given.iter().any(names) => Origin::User,
+            _ => usual.max(Origin::Package),
+        }
+    }
+
+    fn python_origin(&self, frame: &PythonFrame) -> Origin {
+        self.origin(&frame.code.file, frame.code.origin)
+    }
+
+    fn python(&self, frame: &PythonFrame) -> Frame {
+        Frame {
+            file: Some(frame.code.file.clone()),
+            line: Some(frame.line).filter(|&line| line > 0),
+            function: Some(frame.code.function.clone()).filter(|name| !name.is_empty()),
+            module: None,
+            user: self.python_origin(frame) == Origin::User,
+        }
+    }
+
+    fn is_interpreter(&self, module: ModuleId) -> bool {
+        self.catalog.python.as_ref().is_some_and(|python| python.module == module)
+    }
+
+    fn module_origin(&self, id: ModuleId) -> Origin {
+        let origin = |module: &Module| self.origin(&String::from_utf8_lossy(&module.path), module.origin);
+        self.catalog.modules.get(&id).filter(|_| !self.is_interpreter(id)).map_or(Origin::Platform, origin)
+    }
+
+    /// Innermost first, as one address can be several inlined calls.
+    fn native(&self, id: ModuleId, offset: u64) -> Vec<Frame> {
+        let Some(module) = self.catalog.modules.get(&id) else { return Vec::new() };
+        let path = String::from_utf8_lossy(&module.path);
+        let name = path.rsplit('/').next().unwrap_or_default();
+        let own_module = self.module_origin(id) == Origin::User;
+        let frame = |symbol: crate::symbols::Symbol| {
+            let from_header = symbol.file.as_ref().is_some_and(|file| {
+                ["/usr/include/", "/include/c++/", "/rustc/", "/usr/local/cuda"].iter().any(|part| file.contains(part))
+            });
+            let runtime = [
+                "std::",
+                "__gnu_cxx::",
+                "operator new",
+                "alloc::",
+                "core::",
+                "cudaMalloc",
+                "__cudart",
+                "libcudart_static",
+                "_start",
+            ];
+            let from_runtime = symbol
+                .function
+                .as_ref()
+                .is_some_and(|function| runtime.iter().any(|start| function.starts_with(start)));
+            let named = symbol.file.as_ref().is_some_and(|file| self.origin(file, Origin::Package) == Origin::User);
+            Frame {
+                user: named || own_module && !from_header && !from_runtime,
+                function: symbol.function.or_else(|| Some(format!("{name}+{offset:#x}"))),
+                file: symbol.file,
+                line: symbol.line,
+                module: Some(name.to_owned()),
+            }
+        };
+        self.symbols.resolve(module, offset).into_iter().map(frame).collect()
+    }
+
+    fn addresses(&self, leaf: NodeId) -> impl Iterator<Item = (ModuleId, u64, bool)> + Clone + use<'a> {
+        self.catalog.chain(leaf).filter_map(|(_, frame)| match frame {
+            RawFrame::Native { module, offset, evaluates } => Some((module, offset, evaluates)),
+            RawFrame::Python { .. } => None,
+        })
+    }
+
+    /// The innermost frame in the user's code; failing that, outside the platform; failing that, any.
+    fn choose(&self, stack: StackId) -> Site {
+        let (python, native) = self.catalog.stack(stack);
+        let (frames, addresses) = (self.catalog.python_frames(python), self.addresses(native));
+        // A Python line says more than a native function without one.
+        let own_native = addresses
+            .clone()
+            .take_while(|&(.., evaluates)| !evaluates)
+            .filter(|&(module, ..)| {
+                self.module_origin(module) == Origin::User || python == NodeId::NONE && !self.user_code.is_empty()
+            })
+            .flat_map(|(module, offset, _)| self.native(module, offset))
+            .find(|frame| frame.user && (python == NodeId::NONE || frame.line.is_some()));
+        // `<string>` is the user's under `python -c`, and otherwise made by dataclasses and the like.
+        let typed_in = frames.clone().last().is_some_and(|outermost| outermost.code.file == "<string>");
+        let rank = |frame: &PythonFrame| match self.python_origin(frame) {
+            Origin::User if frame.code.file == "<string>" => {
+                if typed_in {
+                    1
+                } else {
+                    3
+                }
+            }
+            Origin::User => 0,
+            Origin::Package => 2,
+            Origin::Platform => 3,
+        };
+        let in_python = || frames.clone().min_by_key(rank).map(|frame| self.python(&frame));
+        let in_library =
+            || addresses.clone().min_by_key(|&(module, ..)| self.module_origin(module).max(Origin::Package));
+        match own_native.or_else(in_python) {
+            Some(frame) => Site::Known(frame),
+            None => {
+                in_library().map_or(Site::Known(Frame::default()), |(module, offset, _)| Site::Native(module, offset))
+            }
+        }
+    }
+
+    /// Python and native frames in call order, innermost first. Each run of the evaluation loop is
+    /// replaced by the Python frames that it was running, and the interpreter's plumbing between them is left out.
+    pub fn stack(&self, stack: StackId) -> Vec<Frame> {
+        let (python, native) = self.catalog.stack(stack);
+        let (mut pending, mut frames, mut in_python) = (self.catalog.python_frames(python), Vec::new(), false);
+        for (module, offset, evaluates) in self.addresses(native) {
+            if evaluates {
+                in_python = true;
+                for frame in pending.by_ref() {
+                    frames.push(self.python(&frame));
+                    if frame.entry {
+                        break;
+                    }
+                }
+            } else if !(in_python && self.is_interpreter(module)) {
+                frames.extend(self.native(module, offset));
+            }
+        }
+        frames.extend(pending.map(|frame| self.python(&frame)));
+        frames
+    }
+
+    /// The innermost library that is not part of the CUDA runtime or driver.
+    pub fn library(&self, stack: StackId) -> Option<String> {
+        let name = |(module, ..): (ModuleId, u64, bool)| {
+            Some(String::from_utf8_lossy(&self.catalog.modules.get(&module)?.path).rsplit('/').next()?.to_owned())
+        };
+        self.addresses(self.catalog.stack(stack).1)
+            .filter_map(name)
+            .find(|name| !name.starts_with("libcuda.") && !name.starts_with("libcudart"))
+    }
+}

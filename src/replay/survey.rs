@@ -1,0 +1,208 @@
+//! The first pass over a process: who it was, how it ended, and what later passes need to know ahead.
+
+use super::catalog::Catalog;
+use super::files::ProcessFile;
+use indicatif::ProgressBar;
+use leakline_trace::decode::Error;
+use leakline_trace::*;
+use rustc_hash::FxHashMap;
+use std::collections::{BTreeMap, BTreeSet};
+
+/// A checkpoint's place on each of the run's clocks.
+#[derive(Clone, Copy, Default, Debug)]
+pub struct Position {
+    /// From 1; 0 is the start of the process.
+    pub checkpoint: u64,
+    pub time: Nanos,
+    pub work: u64,
+}
+
+/// When a count began and ceased to rise.
+#[derive(Clone, Copy, Default)]
+pub struct Activity {
+    pub turns: Turns,
+    /// The checkpoint before the first that shows it.
+    pub start: Position,
+    /// The checkpoint before the last that shows it rising, which may itself be long after the loop.
+    pub end: Position,
+}
+
+#[derive(Clone, Copy, Default)]
+pub struct SpaceSummary {
+    pub level: Level,
+    pub peak: Bytes,
+    pub peak_time: Nanos,
+}
+
+pub struct Process {
+    pub file: ProcessFile,
+    pub header: Header,
+    pub catalog: Catalog,
+    pub loops: FxHashMap<NodeId, (Option<LoopStatement>, Activity)>,
+    /// Calls of `leakline.step()`.
+    pub steps: Activity,
+    /// The last checkpoint before any work, and the last of all.
+    pub first: Position,
+    pub last: Position,
+    pub spaces: BTreeMap<Space, SpaceSummary>,
+    /// Devices whose tensors were reported one by one.
+    pub tensor_devices: BTreeSet<u8>,
+    pub devices: BTreeMap<u8, DeviceInfo>,
+    pub host: Option<HostGauge>,
+    pub marks: BTreeMap<String, u64>,
+    /// The last refused allocation, and how far the program had come.
+    pub failure: Option<(Failure, Position)>,
+    pub uncaught: Option<String>,
+    pub lost: u64,
+    pub notes: BTreeSet<String>,
+    pub children: Vec<ChildEnded>,
+    pub ending: Option<Ending>,
+    /// What its parent saw of its end.
+    pub witnessed: Option<ChildEnded>,
+    pub damage: Option<String>,
+}
+
+impl Activity {
+    fn advance(&mut self, turns: Turns, previous: Position) {
+        if turns != self.turns {
+            self.start = if self.turns == Turns::default() { previous } else { self.start };
+            (self.turns, self.end) = (turns, previous);
+        }
+    }
+}
+
+impl Process {
+    pub fn new(file: ProcessFile) -> Process {
+        Process {
+            file,
+            header: Header::default(),
+            catalog: Catalog::default(),
+            loops: FxHashMap::default(),
+            steps: Activity::default(),
+            first: Position::default(),
+            last: Position::default(),
+            spaces: BTreeMap::new(),
+            tensor_devices: BTreeSet::new(),
+            devices: BTreeMap::new(),
+            host: None,
+            marks: BTreeMap::new(),
+            failure: None,
+            uncaught: None,
+            lost: 0,
+            notes: BTreeSet::new(),
+            children: Vec::new(),
+            ending: None,
+            witnessed: None,
+            damage: None,
+        }
+    }
+
+    /// The error says why the file is of no use at all.
+    pub fn survey(mut file: ProcessFile, progress: &ProgressBar) -> Result<Process, String> {
+        let (mut process, mut shown) = (Process::new(ProcessFile::new(&file.path)), 0);
+        let reading = file.read_first(|record, bytes| {
+            if bytes > shown {
+                progress.inc(bytes - std::mem::replace(&mut shown, bytes));
+            }
+            process.learn(record);
+        });
+        let describe = |problem: Error| format!("{}: {problem}", file.path.display());
+        if process.header.started == 0 {
+            return Err(describe(reading.problem.unwrap_or(Error::Truncated)));
+        }
+        process.damage = reading.problem.map(describe);
+        Ok(Process { file, ..process })
+    }
+
+    pub fn learn(&mut self, record: Record) {
+        match self.catalog.learn(record) {
+            Some(Record::Header(header)) => self.header = header,
+            Some(Record::Loop(Loop { node, statement })) => {
+                drop(self.loops.insert(node, (statement, Activity::default())))
+            }
+            Some(Record::Checkpoint(checkpoint)) => self.checkpoint(checkpoint),
+            Some(Record::Peak(peak)) => {
+                let summary = self.spaces.entry(peak.space).or_default();
+                (summary.peak, summary.peak_time) = (summary.peak.max(peak.bytes), peak.time);
+            }
+            Some(Record::Host(gauge)) => self.host = Some(gauge),
+            Some(Record::Device(info)) => drop(self.devices.insert(info.device, info)),
+            Some(Record::Failure(failure)) => self.failure = Some((failure, self.last)),
+            Some(Record::Uncaught(name)) => self.uncaught = Some(name),
+            Some(Record::Lost(count)) => self.lost = count,
+            Some(Record::Note(note)) => drop(self.notes.insert(note)),
+            Some(Record::ChildEnded(child)) => self.children.push(child),
+            Some(Record::End { ending, .. }) => self.ending = Some(ending),
+            _ => {}
+        }
+    }
+
+    fn checkpoint(&mut self, checkpoint: Checkpoint) {
+        let previous = self.last;
+        let (time, work) = (checkpoint.time.max(previous.time), checkpoint.work.max(previous.work));
+        self.last = Position { checkpoint: previous.checkpoint + 1, time, work };
+        self.first = if work == 0 { self.last } else { self.first };
+        self.ending = None;
+        self.steps.advance(Turns { visits: checkpoint.steps, repeats: 0 }, previous);
+        for (node, turns) in checkpoint.turns {
+            self.loops.entry(node).or_default().1.advance(turns, previous);
+        }
+        for (space, level) in checkpoint.levels {
+            let summary = self.spaces.entry(space).or_default();
+            (summary.level, summary.peak) = (level, summary.peak.max(level.ceiling));
+        }
+        for row in checkpoint.rows {
+            if let Pool::CudaTensor(device) = row.account.pool {
+                self.tensor_devices.insert(device);
+            }
+        }
+        if let Reason::Mark(name) = checkpoint.reason {
+            *self.marks.entry(name).or_default() += 1;
+        }
+    }
+
+    /// The space in which users see a pool's blocks. Where tensors were not reported, each segment is one.
+    pub fn space_of(&self, pool: Pool) -> Option<Space> {
+        match pool.space() {
+            Space::Segments(device) if !self.tensor_devices.contains(&device) => Some(Space::Cuda(device)),
+            Space::Segments(_) | Space::Arenas => None,
+            space => Some(space),
+        }
+    }
+
+    /// The spaces that users see, with their figures.
+    pub fn visible_spaces(&self) -> BTreeMap<Space, SpaceSummary> {
+        let mut visible = BTreeMap::<Space, SpaceSummary>::new();
+        for (&space, summary) in &self.spaces {
+            let shown = match space {
+                Space::Segments(device) => self.space_of(Pool::Segment(device)),
+                space => Some(space).filter(|&space| space != Space::Arenas),
+            };
+            if let Some(total) = shown.map(|space| visible.entry(space).or_default()) {
+                total.peak_time = if summary.peak > total.peak { summary.peak_time } else { total.peak_time };
+                total.peak = total.peak.saturating_add(summary.peak);
+                total.level.bytes = total.level.bytes.saturating_add(summary.level.bytes);
+                total.level.allocations = total.level.allocations.saturating_add(summary.level.allocations);
+            }
+        }
+        visible
+    }
+
+    pub fn ended(&self) -> Option<Ending> {
+        self.ending
+            .filter(|&ending| ending != Ending::Exec)
+            .or(self.witnessed.map(|child| child.ending))
+            .or(self.ending)
+    }
+
+    /// A running process writes at least a gauge every second, from whichever host.
+    pub fn is_running(&self) -> bool {
+        let written = |extension: &str| self.file.path.with_extension(extension).metadata().ok()?.modified().ok();
+        let newest = TAIL_EXTENSIONS.into_iter().chain([PROCESS_EXTENSION]).filter_map(written).max();
+        let fresh = newest.is_some_and(|time| time.elapsed().map_or(true, |age| age.as_secs() < 15));
+        let here = self.header.host == crate::launch::hostname();
+        let state = std::fs::read_to_string(format!("/proc/{}/stat", self.header.pid)).unwrap_or_default();
+        let alive = state.rsplit_once(") ").is_some_and(|(_, rest)| !rest.starts_with('Z'));
+        self.ended().is_none() && fresh && (alive || !here)
+    }
+}

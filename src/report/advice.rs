@@ -1,0 +1,88 @@
+//! One line of advice for each kind of cause.
+
+use super::model::{Cause, Finding, Holder, Kind, OomCause};
+use crate::growth::holders::HolderHistory;
+
+pub fn for_finding(finding: &Finding, censuses: &HolderHistory) -> Option<String> {
+    let on_device = finding.space.starts_with("cuda");
+    let advice = match finding.kind {
+        Kind::Leak => finding
+            .holders
+            .first()
+            .map_or_else(|| without_holder(finding, censuses), |holder| for_holder(holder, censuses)),
+        Kind::Unexplained if on_device => {
+            "the driver holds it, outside any allocation: look for graphs, streams, events or modules made every step"
+        }
+        Kind::Unexplained => {
+            "no allocation accounts for it: try --exact, and look for thread stacks or a private allocator"
+        }
+        Kind::Cache => "PyTorch reuses it; torch.cuda.empty_cache() returns it if another process needs it",
+        Kind::Fragmentation if on_device => {
+            "small long-lived tensors pin large segments: try PYTORCH_CUDA_ALLOC_CONF=expandable_segments:True"
+        }
+        Kind::Fragmentation => {
+            "malloc keeps freed memory between live blocks: try MALLOC_MMAP_THRESHOLD_=65536 and MALLOC_ARENA_MAX=2, or jemalloc"
+        }
+        Kind::CopyOnWrite => {
+            "reading Python objects in a forked worker copies their pages: keep the dataset in a NumPy array or tensor"
+        }
+        _ => return None,
+    };
+    Some(advice.to_owned())
+}
+
+fn for_holder(holder: &Holder, censuses: &HolderHistory) -> &'static str {
+    let container = holder.container.as_ref().map(|container| container.kind.as_str());
+    match holder.cause {
+        Cause::AutogradGraph if container.is_some() => {
+            "keep .item() or .detach() instead: a tensor keeps its whole graph alive"
+        }
+        Cause::AutogradGraph => {
+            "carry over .detach() or .item(), or run under torch.no_grad(): each step extends this graph"
+        }
+        Cause::View => "keep a .clone() (.copy() in NumPy): a view keeps all of the storage that it was cut from",
+        Cause::Traceback => "keep str(error), not the exception: its traceback keeps every local of its frames",
+        Cause::Hook => "register the hook once, or call .remove() on the handle that registering returns",
+        Cause::Cache => "give the cache a maxsize; on a method it also keeps every self",
+        Cause::Garbage if censuses.collecting => {
+            "break the reference cycle, or call gc.collect(): the collector counts objects, not bytes"
+        }
+        Cause::Garbage => "break the reference cycle, or call gc.collect(): the collector is switched off",
+        Cause::NativeCycle => "use ctx.save_for_backward(): an output kept on ctx makes a cycle that gc cannot free",
+        Cause::NativeReference => "native code holds a reference, or has lost one: the native stack shows who made it",
+        Cause::Reference => match container {
+            None if holder.count <= 2 => {
+                "this one value is rebuilt larger every step: keep only the part that is needed"
+            }
+            Some("dict" | "OrderedDict" | "defaultdict") => {
+                "remove entries once they are used, or bound it: new keys keep coming"
+            }
+            Some("deque") => "take items out as fast as they go in, or give it a maxlen or maxsize",
+            _ => "clear it once it is used, bound it with deque(maxlen=…), or keep a summary instead",
+        },
+    }
+}
+
+fn without_holder(finding: &Finding, censuses: &HolderHistory) -> &'static str {
+    let in_python = finding.stack.iter().any(|frame| frame.module.is_none());
+    match () {
+        _ if !in_python => "free each block that this call returns",
+        _ if censuses.censuses == 0 => "no census was taken; holders need a supported Python and no --no-holders",
+        _ if censuses.partial => "the search for holders was cut short; look at what this line's result is stored in",
+        _ if finding.stack.iter().any(|frame| frame.module.is_some()) => {
+            "look for a missing free or Py_DECREF in the native stack, or a newer release of its library"
+        }
+        _ => "C++ code may hold it; run with --native to see which",
+    }
+}
+
+pub fn for_death(cause: OomCause, on_device: bool) -> &'static str {
+    match cause {
+        OomCause::Leak => "fix the leak below",
+        OomCause::Fragmentation if on_device => "try PYTORCH_CUDA_ALLOC_CONF=expandable_segments:True",
+        OomCause::Fragmentation => "try MALLOC_MMAP_THRESHOLD_=65536 and MALLOC_ARENA_MAX=2, or jemalloc",
+        OomCause::OtherProcess if on_device => "end the other process, or pick a free GPU with CUDA_VISIBLE_DEVICES",
+        OomCause::OtherProcess => "use fewer workers, or ask for more memory",
+        OomCause::TooLarge => "use a smaller batch, lower precision or activation checkpointing",
+    }
+}

@@ -1,0 +1,105 @@
+//! What is alive at a moment, by site and holder.
+
+use super::model::{Holder, Identity, SCHEMA, Source};
+use crate::growth::holders;
+use crate::reconcile::{self, device::DeviceSum};
+use crate::replay::moment::Moment;
+use crate::replay::sites::{Frame, SiteId, Sites};
+use crate::replay::snapshot::{self, Snapshot};
+use crate::replay::survey::Process;
+use crate::replay::{Trace, space_name};
+use anyhow::Result;
+use leakline_trace::{Balance, Bytes, Space};
+use serde::Serialize;
+use std::collections::BTreeMap;
+
+#[derive(Serialize)]
+pub struct Live {
+    pub schema: u32,
+    pub moment: String,
+    pub processes: Vec<LiveProcess>,
+}
+
+#[derive(Serialize)]
+pub struct LiveProcess {
+    #[serde(flatten)]
+    pub identity: Identity,
+    pub seconds: f64,
+    /// The moment was folded, and this is the checkpoint before it.
+    pub approximate: bool,
+    /// When the holders were sought.
+    pub census_seconds: Option<f64>,
+    pub census_partial: bool,
+    pub spaces: Vec<LiveSpace>,
+    pub devices: Vec<DeviceSum>,
+}
+
+#[derive(Serialize)]
+pub struct LiveSpace {
+    pub name: String,
+    pub bytes: Bytes,
+    pub sites: Vec<LiveSite>,
+}
+
+#[derive(Serialize)]
+pub struct LiveSite {
+    pub site: Frame,
+    pub source: Option<Source>,
+    pub bytes: Bytes,
+    pub count: u64,
+    pub estimated: bool,
+    pub holders: Vec<Holder>,
+}
+
+pub fn at(trace: &Trace, moment: &Moment, user_code: &[String]) -> Result<Live> {
+    let describe = |(process, snapshot): (&Process, Snapshot)| {
+        let mut sites = Sites::new(&process.catalog, &trace.symbols, user_code);
+        LiveProcess {
+            identity: Identity::of(process),
+            seconds: snapshot.state.time as f64 / 1e9,
+            approximate: snapshot.approximate,
+            census_seconds: snapshot.census.as_ref().map(|census| census.time as f64 / 1e9),
+            census_partial: snapshot.census.as_ref().is_some_and(|census| census.partial),
+            spaces: spaces(process, &snapshot, &mut sites),
+            devices: reconcile::device::sums(process, &snapshot, &mut sites),
+        }
+    };
+    let processes = snapshot::of_trace(trace, moment, reconcile::cached_pools)?.into_iter().map(describe).collect();
+    Ok(Live { schema: SCHEMA, moment: moment.to_string(), processes })
+}
+
+pub fn spaces(process: &Process, snapshot: &Snapshot, sites: &mut Sites) -> Vec<LiveSpace> {
+    let mut balances: BTreeMap<Space, BTreeMap<SiteId, Balance>> =
+        process.visible_spaces().into_keys().map(|space| (space, BTreeMap::new())).collect();
+    for (account, (balance, _)) in &snapshot.state.accounts {
+        if let Some(space) = process.space_of(account.pool) {
+            balances.entry(space).or_default().entry(sites.of(account.stack)).or_default().add(*balance);
+        }
+    }
+    let mut holdings =
+        snapshot.census.as_ref().map(|census| holders::by_site(census, process, sites)).unwrap_or_default();
+    let describe = |(space, balances): (Space, BTreeMap<SiteId, Balance>)| {
+        let describe_site = |(id, balance): (SiteId, Balance)| {
+            let site = sites.frame(id);
+            // The census may be of another moment, when there was more.
+            let holders = holdings.remove(&(space, id)).into_iter().flatten().map(Holder::from);
+            let holders = holders.map(|holder| Holder { bytes: holder.bytes.min(balance.bytes), ..holder }).collect();
+            LiveSite {
+                source: Source::of(process, &site),
+                site,
+                bytes: balance.bytes,
+                count: balance.count,
+                estimated: balance.variance > 0,
+                holders,
+            }
+        };
+        let mut sites: Vec<_> = balances.into_iter().map(describe_site).collect();
+        sites.sort_by(|a, b| b.bytes.cmp(&a.bytes).then_with(|| a.site.cmp(&b.site)));
+        Some(LiveSpace {
+            name: space_name(space)?,
+            bytes: sites.iter().fold(0, |sum, site| site.bytes.saturating_add(sum)),
+            sites,
+        })
+    };
+    balances.into_iter().filter_map(describe).collect()
+}

@@ -1,0 +1,251 @@
+//! The one value that every view of a diagnosis is drawn from. Its fields are the JSON output.
+
+use crate::growth::holders::Holding;
+use crate::reconcile::device::DeviceSum;
+use crate::reconcile::host::HostSum;
+use crate::replay::sites::Frame;
+use crate::replay::survey::Process;
+use leakline_trace::{Bytes, Hold};
+use serde::Serialize;
+
+pub const SCHEMA: u32 = 1;
+
+#[derive(Serialize)]
+pub struct Report {
+    pub schema: u32,
+    pub verdict: Verdict,
+    pub partial: bool,
+    /// Of the reasons for `partial`, a file that is cut or corrupt.
+    pub damaged: bool,
+    pub traces: Vec<String>,
+    /// What limits the verdict.
+    pub warnings: Vec<String>,
+    pub processes: Vec<ProcessReport>,
+    /// Leaks first, largest first.
+    pub findings: Vec<Finding>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Serialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum Verdict {
+    Leak,
+    NoLeak,
+    TooShort,
+}
+
+#[derive(Clone, Serialize)]
+pub struct Identity {
+    pub pid: u32,
+    pub parent_pid: u32,
+    pub host: String,
+    pub rank: Option<u32>,
+    pub run: String,
+    pub command: Vec<String>,
+    pub forked: bool,
+}
+
+#[derive(Serialize)]
+pub struct ProcessReport {
+    #[serde(flatten)]
+    pub identity: Identity,
+    pub verdict: Verdict,
+    pub ended: String,
+    pub seconds: f64,
+    pub exact: bool,
+    pub steps: Option<u64>,
+    /// The loop that was taken as the step. Null with `leakline.step()`.
+    pub step_site: Option<Frame>,
+    pub step_source: Option<String>,
+    /// How long the stretch was that the verdict rests on.
+    pub judged_seconds: f64,
+    /// The least growth over that stretch that sampling would have shown.
+    pub resolution_bytes: Bytes,
+    pub lost_events: u64,
+    pub oom: Option<OutOfMemory>,
+    /// Refused allocations that it lived through.
+    pub survived_ooms: u64,
+    pub marks: std::collections::BTreeMap<String, u64>,
+    pub spaces: Vec<SpaceReport>,
+    pub devices: Vec<DeviceSum>,
+    #[serde(rename = "host_memory")]
+    pub host: HostSum,
+}
+
+#[derive(Serialize)]
+pub struct SpaceReport {
+    pub name: String,
+    pub peak_bytes: Bytes,
+    pub final_bytes: Bytes,
+    pub allocations: u64,
+    /// All its leaks together.
+    pub leak_bytes_per_step: Option<u64>,
+    pub leak_bytes_per_second: Option<u64>,
+    pub seconds_until_full: Option<f64>,
+    /// `device`, `cgroup limit` or `RAM`.
+    pub fills: Option<&'static str>,
+}
+
+#[derive(Serialize)]
+pub struct OutOfMemory {
+    pub space: String,
+    /// Unknown when the kernel killed the process.
+    pub requested_bytes: Option<Bytes>,
+    pub site: Frame,
+    pub source: Option<Source>,
+    pub cause: OomCause,
+    pub device: Option<DeviceSum>,
+    pub largest_free_block_bytes: Option<Bytes>,
+    pub largest: Vec<super::live::LiveSite>,
+    pub advice: String,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Serialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum OomCause {
+    Leak,
+    Fragmentation,
+    OtherProcess,
+    TooLarge,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum Kind {
+    #[default]
+    Leak,
+    Unexplained,
+    LevelsOff,
+    Bounded,
+    OneTime,
+    Sawtooth,
+    Minor,
+    Cache,
+    Fragmentation,
+    CopyOnWrite,
+}
+
+#[derive(Clone, Default, Serialize)]
+pub struct Finding {
+    pub pid: u32,
+    /// Its index in `processes`, as ids recur across hosts and runs.
+    pub process: usize,
+    pub space: String,
+    pub is_leak: bool,
+    pub kind: Kind,
+    pub site: Frame,
+    pub source: Option<Source>,
+    pub stack: Vec<Frame>,
+    pub live_bytes: Bytes,
+    /// How much of that came while it was watched; for a sawtooth, the height of a tooth.
+    pub grown_bytes: Bytes,
+    pub count: Option<u64>,
+    pub bytes_per_step: Option<u64>,
+    pub bytes_per_second: Option<u64>,
+    pub estimated: bool,
+    /// When a leak began, a jump came, or growth stopped.
+    pub at_step: Option<u64>,
+    pub at_seconds: Option<f64>,
+    /// What a bounded container will come to hold.
+    pub limit_bytes: Option<Bytes>,
+    pub holders: Vec<Holder>,
+    pub advice: Option<String>,
+    /// Its floor over time, as seconds and bytes.
+    pub floor: Vec<(f64, Bytes)>,
+}
+
+#[derive(Clone, Serialize)]
+pub struct Source {
+    pub first_line: u32,
+    pub lines: Vec<String>,
+    /// The site's own line.
+    pub text: String,
+}
+
+#[derive(Clone, Serialize)]
+pub struct Holder {
+    pub path: String,
+    pub bytes: Bytes,
+    pub count: u64,
+    pub cause: Cause,
+    pub container: Option<Container>,
+    /// What its views show of `bytes`, where that is little.
+    pub view_bytes: Option<Bytes>,
+    pub shapes: Vec<ShapeCount>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Serialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum Cause {
+    Reference,
+    AutogradGraph,
+    View,
+    Traceback,
+    Hook,
+    Cache,
+    Garbage,
+    NativeCycle,
+    NativeReference,
+}
+
+#[derive(Clone, Serialize)]
+pub struct Container {
+    pub kind: String,
+    pub length: u64,
+    pub capacity: Option<u64>,
+}
+
+#[derive(Clone, Serialize)]
+pub struct ShapeCount {
+    pub shape: String,
+    pub count: u64,
+}
+
+impl Identity {
+    pub fn of(process: &Process) -> Identity {
+        let header = process.header.clone();
+        let leakline_trace::Header { pid, parent_pid, host, rank, run, command, forked, .. } = header;
+        Identity { pid, parent_pid, host, rank, run, command, forked }
+    }
+}
+
+impl Source {
+    pub fn of(process: &Process, site: &Frame) -> Option<Source> {
+        let source = process.catalog.source(site.file.as_ref()?, site.line?)?;
+        let text = source.lines.get(source.line.checked_sub(source.first_line)? as usize)?.trim().to_owned();
+        Some(Source { first_line: source.first_line, lines: source.lines.clone(), text })
+    }
+}
+
+impl From<Holding> for Holder {
+    fn from(holding: Holding) -> Holder {
+        let is_view = holding.visible <= holding.bytes / 4
+            && !holding.shapes.is_empty()
+            && holding.bytes / holding.count.max(1) > 2048;
+        let cause = match holding.hold {
+            Hold::Graph => Cause::AutogradGraph,
+            Hold::Garbage => Cause::Garbage,
+            Hold::NativeCycle => Cause::NativeCycle,
+            Hold::Native => Cause::NativeReference,
+            Hold::Traceback => Cause::Traceback,
+            Hold::Hook => Cause::Hook,
+            Hold::Cache => Cause::Cache,
+            Hold::Reference if is_view => Cause::View,
+            Hold::Reference => Cause::Reference,
+        };
+        let mut shapes: Vec<_> = holding.shapes.into_iter().map(|(shape, count)| ShapeCount { shape, count }).collect();
+        shapes.sort_by_key(|shape| std::cmp::Reverse(shape.count));
+        Holder {
+            path: holding.path,
+            bytes: holding.bytes,
+            count: holding.count,
+            cause,
+            container: holding.container.map(|found| Container {
+                kind: found.kind,
+                length: found.length,
+                capacity: found.capacity,
+            }),
+            view_bytes: is_view.then_some(holding.visible),
+            shapes,
+        }
+    }
+}

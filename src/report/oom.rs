@@ -1,0 +1,142 @@
+//! Whether a process died of out-of-memory, and why.
+
+use super::model::{Finding, OomCause, OutOfMemory, Source};
+use super::{advice, live};
+use crate::reconcile::{self, device::DeviceSum};
+use crate::replay::moment::Moment;
+use crate::replay::sites::Sites;
+use crate::replay::survey::Process;
+use crate::replay::{Trace, snapshot, space_name};
+use leakline_trace::{Bytes, Ending, Failure, HostGauge, Space};
+
+#[derive(Clone, Copy)]
+pub enum Death<'a> {
+    Refused(&'a Failure),
+    /// By the kernel.
+    Killed,
+}
+
+pub fn death(process: &Process) -> Option<Death<'_>> {
+    if process.ended() == Some(Ending::Signal(libc::SIGKILL)) {
+        let (kills_after, gauge) = (process.witnessed?.oom_kills?, process.host?);
+        return (kills_after > gauge.oom_kills?).then_some(Death::Killed);
+    }
+    let (failure, then) = process.failure.as_ref()?;
+    let failed = process.ended().is_some_and(|ending| !matches!(ending, Ending::Exit(0) | Ending::Exec));
+    let turned_since = |node: &crate::replay::survey::Activity| {
+        node.end.checkpoint > then.checkpoint + 2 && node.start.checkpoint < then.checkpoint
+    };
+    let fatal = match process.uncaught.as_deref() {
+        Some(name) if name.contains("MemoryError") => true,
+        Some(name) if !name.contains("RuntimeError") && !name.contains("AcceleratorError") => false,
+        // Caught and reported by the program itself, unless it went on working afterwards.
+        _ => {
+            !process.loops.values().any(|(_, activity)| turned_since(activity))
+                && process.last.time.saturating_sub(failure.time) < 30_000_000_000
+        }
+    };
+    (failed && fatal).then_some(Death::Refused(failure))
+}
+
+pub fn explain(trace: &Trace, process: &Process, death: Death, findings: &[Finding], sites: &mut Sites) -> OutOfMemory {
+    let failure = if let Death::Refused(failure) = death { Some(failure) } else { None };
+    let take = |moment| snapshot::of_process(trace, process, &moment, reconcile::cached_pools);
+    let snapshot = failure
+        .and_then(|_| take(Moment::Mark("oom".to_owned(), None)))
+        .or_else(|| take(Moment::End))
+        .unwrap_or_default();
+    let fullest = || {
+        process
+            .visible_spaces()
+            .into_iter()
+            .filter(|(space, _)| space.device().is_none())
+            .max_by_key(|(_, summary)| summary.level.bytes)
+    };
+    let space = match failure.map(|failure| failure.account.pool.space()) {
+        Some(Space::Segments(device)) => Space::Cuda(device),
+        space => space.or_else(|| Some(fullest()?.0)).unwrap_or(Space::Heap),
+    };
+    let name = space_name(space).unwrap_or_default();
+    let device =
+        reconcile::device::sums(process, &snapshot, sites).into_iter().find(|sum| Some(sum.device) == space.device());
+    let competes = |other: &str| if device.is_some() { other == name } else { !other.starts_with("cuda") };
+    let leaks = || findings.iter().filter(|finding| finding.is_leak && competes(&finding.space));
+    let leaked = leaks().fold(0, |sum, finding| finding.live_bytes.saturating_add(sum));
+    let requested = failure.map(|failure| failure.requested);
+    let cause = match &device {
+        Some(device) => on_device(device, requested.unwrap_or(0), leaked),
+        None => on_host(snapshot.state.host.unwrap_or_default(), requested, leaked),
+    };
+    let spaces = live::spaces(process, &snapshot, sites);
+    let mut largest: Vec<_> =
+        spaces.into_iter().filter(|space| competes(&space.name)).flat_map(|space| space.sites).collect();
+    largest.sort_by_key(|site| std::cmp::Reverse(site.bytes));
+    largest.truncate(5);
+    let site = match failure {
+        Some(failure) => {
+            let id = sites.of(failure.account.stack);
+            sites.frame(id)
+        }
+        None => largest.first().map(|largest| largest.site.clone()).unwrap_or_default(),
+    };
+    OutOfMemory {
+        space: name.clone(),
+        requested_bytes: requested,
+        source: Source::of(process, &site),
+        site,
+        cause,
+        largest_free_block_bytes: device
+            .as_ref()
+            .and_then(|device| Some(device.cache.as_ref()?.largest_free_block_bytes)),
+        advice: advice::for_death(cause, device.is_some()).to_owned(),
+        device,
+        largest,
+    }
+}
+
+/// The cause is the largest of the things without which the request would have fitted.
+fn on_device(device: &DeviceSum, requested: Bytes, leaked: Bytes) -> OomCause {
+    let free =
+        device.device_total_bytes.zip(device.device_used_bytes).map_or(0, |(total, used)| total.saturating_sub(used));
+    let ours = device.tensor_bytes.saturating_add(device.cached_bytes).saturating_add(device.library_bytes);
+    // With our PID hidden, what is left beyond any likely context must be somebody else's.
+    const LARGEST_CONTEXT: Bytes = 1 << 30;
+    let others = device
+        .other_process_bytes
+        .or(device.device_used_bytes.map(|used| used.saturating_sub(ours).saturating_sub(LARGEST_CONTEXT)));
+    let least = requested.saturating_sub(free).max(device.device_total_bytes.unwrap_or(0) / 20);
+    let candidates = [
+        (leaked, OomCause::Leak),
+        (device.cached_bytes, OomCause::Fragmentation),
+        (others.unwrap_or(0), OomCause::OtherProcess),
+    ];
+    let enough = |&(bytes, cause): &(Bytes, OomCause)| {
+        bytes >= least || cause == OomCause::Leak && bytes >= ours / 3 && bytes.saturating_add(free) >= requested / 2
+    };
+    let weight =
+        |&(bytes, cause): &(Bytes, OomCause)| bytes.saturating_mul(if cause == OomCause::Leak { 4 } else { 1 });
+    candidates
+        .into_iter()
+        .filter(|candidate| candidate.0 > 0)
+        .filter(enough)
+        .max_by_key(weight)
+        .map_or(OomCause::TooLarge, |(_, cause)| cause)
+}
+
+fn on_host(gauge: HostGauge, requested: Option<Bytes>, leaked: Bytes) -> OomCause {
+    let own = gauge.rss.saturating_sub(gauge.file_backed);
+    let used = gauge
+        .cgroup_limit
+        .and(gauge.cgroup_used)
+        .or(gauge.ram_total.zip(gauge.ram_available).map(|(total, free)| total.saturating_sub(free)));
+    let capacity = gauge.cgroup_limit.into_iter().chain(gauge.ram_total).min().unwrap_or(Bytes::MAX);
+    match () {
+        _ if requested.is_some_and(|requested| requested > own.max(leaked)) => OomCause::TooLarge,
+        _ if leaked > own / 5 => OomCause::Leak,
+        _ if gauge.malloc_free > Some(own / 2) => OomCause::Fragmentation,
+        _ if requested.is_none() && used.is_some_and(|used| used.saturating_sub(own) > capacity / 2) => {
+            OomCause::OtherProcess
+        }
+        _ => OomCause::TooLarge,
+    }
+}

@@ -1,0 +1,137 @@
+//! Findings about memory that no live block accounts for: allocators' caches, fragmentation,
+//! copied pages, and growth that nothing explains.
+
+use super::findings::{Judge, LEAK_IN_ALL};
+use super::model::{Finding, Holder, Kind, Source};
+use crate::growth::series::{Growth, PhaseSeries, Point, Subject};
+use crate::growth::shape::{Shape, classify};
+use crate::reconcile::device::DeviceSum;
+use crate::replay::survey::Process;
+use leakline_trace::{Bytes, Space};
+
+pub fn of(judge: &Judge, found: &[Finding], devices: &[DeviceSum]) -> Vec<Finding> {
+    let phases = || judge.growth.phases.iter().filter(|series| judge.is_long_enough(series));
+    let mut findings: Vec<_> = phases()
+        .filter_map(|series| resident(judge, series, found))
+        .max_by_key(|finding| finding.is_leak)
+        .into_iter()
+        .collect();
+    findings.extend(phases().find_map(|series| copied(judge, series)));
+    for device in devices {
+        findings.extend(
+            phases().filter_map(|series| remainder(judge, series, device)).max_by_key(|finding| finding.is_leak),
+        );
+        findings.extend(cache(judge, device));
+    }
+    findings
+}
+
+/// The rise over the last two thirds, which leaves out the warm-up.
+fn late_rise(series: &PhaseSeries, subject: Subject) -> f64 {
+    let rise = |points: &Vec<Point>| {
+        let late = &points[points.len() / 3..];
+        let highest = |points: &[Point]| points.iter().map(|point| point.floor).fold(0.0, f64::max);
+        highest(late) - highest(&points[..=points.len() / 3])
+    };
+    series.floors.get(&subject).map_or(0.0, rise)
+}
+
+fn resident(judge: &Judge, series: &PhaseSeries, found: &[Finding]) -> Option<Finding> {
+    let (resident, tracked) = (series.floors.get(&Subject::Resident)?, series.floors.get(&Subject::Tracked));
+    let (risen, explained) = (late_rise(series, Subject::Resident), late_rise(series, Subject::Tracked));
+    let trend = classify(&series.windows, resident);
+    // Where the hooks' blocks grow too, malloc's overhead on them is no finding of its own.
+    let has_host_leak = found.iter().any(|finding| finding.is_leak && !finding.space.starts_with("cuda"));
+    let beyond = risen - explained * if has_host_leak { 4.0 } else { 2.0 };
+    let by_malloc = late_rise(series, Subject::MallocFree) >= (risen - explained) / 2.0;
+    let is_steady = matches!(trend.shape, Shape::Steady(_));
+    if beyond < LEAK_IN_ALL || !is_steady && !by_malloc {
+        return None;
+    }
+    let outline = judge.outline(series, Subject::Resident, &trend)?;
+    let part = |bytes: u64| (bytes as f64 * (risen - explained) / risen) as u64;
+    let mut finding = Finding {
+        space: "heap".to_owned(),
+        kind: if by_malloc { Kind::Fragmentation } else { Kind::Unexplained },
+        is_leak: is_steady,
+        live_bytes: part(trend.growth as u64),
+        grown_bytes: part(trend.growth as u64),
+        bytes_per_step: outline.bytes_per_step.map(part),
+        bytes_per_second: outline.bytes_per_second.map(part),
+        estimated: true,
+        ..outline
+    };
+    let allocated = tracked.and_then(|points| points.last()).map_or(0.0, |point| point.floor);
+    if !by_malloc
+        && trend.reached < allocated * 1.02 + LEAK_IN_ALL
+        && allocated - resident[0].floor > trend.growth / 2.0
+    {
+        (finding.kind, finding.is_leak, finding.limit_bytes) = (Kind::Bounded, false, Some(allocated as u64));
+        finding.advice = Some("RSS rises as memory that was allocated earlier is first written to".to_owned());
+    } else if !by_malloc {
+        finding.holders = judge.growth.holders.growing_containers().into_iter().take(3).map(Holder::from).collect();
+    }
+    Some(finding)
+}
+
+fn copied(judge: &Judge, series: &PhaseSeries) -> Option<Finding> {
+    let points = series.floors.get(&Subject::Copied)?;
+    let trend = classify(&series.windows, points);
+    let gradual = matches!(trend.shape, Shape::Steady(_) | Shape::LevelsOff { .. });
+    let finding = judge.outline(series, Subject::Copied, &trend).filter(|_| gradual && trend.growth >= LEAK_IN_ALL)?;
+    let still_shared = judge.growth.state.host.and_then(|gauge| gauge.inherited).unwrap_or(0);
+    let limit_bytes = Some(finding.live_bytes.saturating_add(still_shared));
+    Some(Finding { space: "heap".to_owned(), kind: Kind::CopyOnWrite, estimated: true, limit_bytes, ..finding })
+}
+
+fn remainder(judge: &Judge, series: &PhaseSeries, device: &DeviceSum) -> Option<Finding> {
+    let subject = Subject::Remainder(device.device);
+    let trend = classify(&series.windows, series.floors.get(&subject)?);
+    let finding = judge.outline(series, subject, &trend).filter(|_| trend.growth >= LEAK_IN_ALL)?;
+    // Managed memory enters the remainder as it migrates, and its own lines are judged already.
+    let is_leak = finding.kind == Kind::Minor && (device.managed_bytes as f64) < trend.growth / 2.0;
+    Some(Finding {
+        space: device.name.clone(),
+        kind: if is_leak { Kind::Unexplained } else { finding.kind },
+        is_leak,
+        live_bytes: trend.growth as u64,
+        grown_bytes: trend.growth as u64,
+        advice: (!is_leak).then(|| "the CUDA context grows as kernels are first used".to_owned()),
+        ..finding
+    })
+}
+
+fn cache(judge: &Judge, device: &DeviceSum) -> Vec<Finding> {
+    let Some(cache) = &device.cache else { return Vec::new() };
+    let finding = |kind, bytes| Finding {
+        space: device.name.clone(),
+        kind,
+        live_bytes: bytes,
+        grown_bytes: bytes,
+        ..Finding::default()
+    };
+    let mut pinned = finding(Kind::Fragmentation, cache.pinned_bytes);
+    if let Some(pin) = cache.pinned_by.first() {
+        (pinned.site, pinned.stack) = (pin.site.clone(), judge.sites.stack(pin.stack));
+        pinned.source = Source::of(judge.process, &pin.site);
+    }
+    let matters =
+        |finding: &Finding| finding.live_bytes as f64 >= LEAK_IN_ALL && finding.live_bytes >= device.tensor_bytes / 10;
+    [finding(Kind::Cache, cache.releasable_bytes), pinned].into_iter().filter(matters).collect()
+}
+
+/// How much more a space can take at its peak, and what it is that fills.
+pub fn room(process: &Process, growth: &Growth, space: Space) -> Option<(Bytes, &'static str)> {
+    let summary = process.visible_spaces().get(&space).copied()?;
+    if let Some(device) = space.device() {
+        let gauge = growth.state.devices.get(&device);
+        let total = gauge.map(|gauge| gauge.total).or(process.devices.get(&device)?.total)?;
+        let not_ours = gauge.map_or(0, |gauge| gauge.used.saturating_sub(gauge.known));
+        return Some((total.saturating_sub(not_ours).saturating_sub(summary.peak), "device"));
+    }
+    let (gauge, let_go) = (growth.state.host?, summary.peak.saturating_sub(summary.level.bytes));
+    let in_cgroup =
+        gauge.cgroup_limit.zip(gauge.cgroup_used).map(|(limit, used)| (limit.saturating_sub(used), "cgroup limit"));
+    let (bytes, what) = in_cgroup.into_iter().chain(gauge.ram_available.map(|bytes| (bytes, "RAM"))).min()?;
+    Some((bytes.saturating_sub(let_go), what))
+}

@@ -1,0 +1,59 @@
+/* Prints, from an interpreter's own headers, its row of shim/src/python/layout.rs. */
+#define Py_BUILD_CORE 1
+#include <Python.h>
+#include <frameobject.h>
+#include <stddef.h>
+#include <stdio.h>
+
+#if PY_MINOR_VERSION >= 14
+#include <internal/pycore_frame.h>
+#include <internal/pycore_interpframe.h>
+#elif PY_MINOR_VERSION >= 11
+#include <internal/pycore_frame.h>
+#endif
+#if PY_MINOR_VERSION >= 13
+#define f_code f_executable
+#define prev_instr instr_ptr
+#endif
+
+#define SHOW(name, value) printf("%s: %zu,\n", name, (size_t)(value))
+
+int main(void) {
+    SHOW("minor", PY_MINOR_VERSION);
+#if PY_MINOR_VERSION >= 13
+    SHOW("thread_frame", offsetof(PyThreadState, current_frame));
+#elif PY_MINOR_VERSION >= 11
+    SHOW("thread_frame", offsetof(PyThreadState, cframe));
+    SHOW("cframe_frame", offsetof(_PyCFrame, current_frame));
+#else
+    SHOW("thread_frame", offsetof(PyThreadState, frame));
+#endif
+#if PY_MINOR_VERSION >= 11
+    SHOW("frame_back", offsetof(_PyInterpreterFrame, previous));
+    SHOW("frame_code", offsetof(_PyInterpreterFrame, f_code));
+    SHOW("frame_position", offsetof(_PyInterpreterFrame, prev_instr));
+    SHOW("frame_locals", offsetof(_PyInterpreterFrame, localsplus));
+#if PY_MINOR_VERSION == 11
+    SHOW("frame_owner", offsetof(_PyInterpreterFrame, is_entry));
+#else
+    SHOW("frame_owner", offsetof(_PyInterpreterFrame, owner));
+#endif
+    SHOW("frame_object_frame", offsetof(PyFrameObject, f_frame));
+    SHOW("generator_frame", offsetof(PyGenObject, gi_iframe));
+    SHOW("code_bytecode", offsetof(PyCodeObject, co_code_adaptive));
+    SHOW("code_local_names", offsetof(PyCodeObject, co_localsplusnames));
+#else
+    SHOW("frame_back", offsetof(PyFrameObject, f_back));
+    SHOW("frame_code", offsetof(PyFrameObject, f_code));
+    SHOW("frame_position", offsetof(PyFrameObject, f_lasti));
+    SHOW("frame_locals", offsetof(PyFrameObject, f_localsplus));
+    SHOW("code_local_names", offsetof(PyCodeObject, co_varnames));
+#endif
+    SHOW("code_size", PY_MINOR_VERSION >= 11 ? 0 : sizeof(PyCodeObject));
+    SHOW("code_file", offsetof(PyCodeObject, co_filename));
+    SHOW("code_name", offsetof(PyCodeObject, co_name));
+    SHOW("code_first_line", offsetof(PyCodeObject, co_firstlineno));
+    SHOW("ascii_text", sizeof(PyASCIIObject));
+    SHOW("unicode_text", sizeof(PyCompactUnicodeObject));
+    return 0;
+}

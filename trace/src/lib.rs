@@ -1,0 +1,26 @@
+//! The trace format, specified in `docs/trace-format.md`, and the few conventions that the shim
+//! and the analyzer must agree on.
+
+pub mod blocks;
+pub mod cgroup;
+pub mod decode;
+pub mod encode;
+pub mod origin;
+pub mod record;
+pub mod settings;
+
+pub use record::*;
+
+pub const MAGIC: &[u8; 8] = b"LEAKLINE";
+pub const VERSION: u32 = 1;
+/// The most that a chunk may hold once decompressed, which bounds the reader's buffers.
+pub const MAX_CHUNK_BYTES: usize = 32 << 20;
+
+/// One process image.
+pub const PROCESS_EXTENSION: &str = "leakline";
+/// The two files, written in turn, that hold a running process's newest state.
+pub const TAIL_EXTENSIONS: [&str; 2] = ["tail0", "tail1"];
+/// What `leakline run` saw of its command from outside.
+pub const RUN_EXTENSION: &str = "run";
+/// Marks asked for from outside, one name a line.
+pub const MARKS_FILE: &str = "marks";

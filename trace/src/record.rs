@@ -1,0 +1,431 @@
+//! What a trace can say. The order of variants and fields is the format: add variants at the end,
+//! and raise `VERSION` for anything else.
+
+use serde::{Deserialize, Serialize};
+
+pub type Bytes = u64;
+pub type Address = u64;
+/// Nanoseconds since the process's `Header::started`.
+pub type Nanos = u64;
+/// In square bytes.
+pub const VARIANCE_UNIT: f64 = 1024.0;
+
+macro_rules! ids {
+    ($($(#[$doc:meta])* $name:ident),*) => {$(
+        $(#[$doc])*
+        #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash, PartialOrd, Ord, Serialize, Deserialize)]
+        pub struct $name(pub u32);
+
+        impl $name {
+            pub const NONE: Self = Self(0);
+
+            pub fn index(self) -> usize {
+                self.0 as usize
+            }
+        }
+    )*};
+}
+
+ids! {
+    /// A Python call chain and a native one, either of which may be empty.
+    StackId,
+    /// A frame together with all its callers.
+    NodeId,
+    CodeId,
+    ModuleId
+}
+
+macro_rules! data {
+    ($($item:item)*) => {$(
+        #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+        $item
+    )*};
+}
+
+data! {
+    /// The layer that a block belongs to. CUDA pools carry the process's own device ordinal.
+    #[derive(Copy, Eq, Hash, PartialOrd, Ord)]
+    pub enum Pool {
+        Heap,
+        CpuTensor,
+        Pinned,
+        /// Python arenas whose objects are being sampled, and so are counted in `Heap`.
+        Arena,
+        CudaTensor(u8),
+        /// What the framework's allocator took from the driver; tensors lie inside.
+        Segment(u8),
+        /// Taken from the driver by anything but the framework's allocator.
+        Direct(u8),
+        /// Taken from a stream-ordered pool by anything but the framework's allocator.
+        Pooled(u8),
+        Managed(u8),
+    }
+
+    /// Pools that add up to one figure with one peak.
+    #[derive(Copy, Eq, Hash, PartialOrd, Ord)]
+    pub enum Space {
+        Cuda(u8),
+        Segments(u8),
+        Cpu,
+        Pinned,
+        Heap,
+        Arenas,
+    }
+
+    pub enum Record {
+        Header(Header),
+        Python(Python),
+        /// `installed` says that a package manager put the file there, though its path may not show it.
+        Module { id: ModuleId, path: Vec<u8>, build_id: Vec<u8>, installed: bool },
+        Code { id: CodeId, file: String, function: String, installed: bool },
+        Node { id: NodeId, parent: NodeId, frame: Frame },
+        Stack { id: StackId, python: NodeId, native: NodeId },
+        Source(Source),
+        Loop(Loop),
+        Checkpoint(Checkpoint),
+        Peak(Peak),
+        /// Allocations made since each account's last total, short-lived ones included.
+        Totals(Vec<Total>),
+        /// Single allocations and frees, packed by `blocks::Packer`.
+        Blocks(Packed),
+        Census(Census),
+        Host(HostGauge),
+        Device(DeviceInfo),
+        DeviceGauge(DeviceGauge),
+        /// What a device's stream-ordered pools hold, used or not.
+        PoolGauge { device: u8, framework: Bytes, other: Bytes },
+        Failure(Failure),
+        /// The type of the exception that ended a Python program.
+        Uncaught(String),
+        /// Events dropped so far.
+        Lost(u64),
+        /// Something that limits what this trace can tell.
+        Note(String),
+        ChildEnded(ChildEnded),
+        End { time: Nanos, ending: Ending },
+        /// Opens a tail file, which continues a process file that holds this many checkpoints.
+        Tail { checkpoints: u64, time: Nanos },
+    }
+
+    #[derive(Default)]
+    pub struct Header {
+        /// Shared by all processes of one `leakline run`.
+        pub run: String,
+        pub host: String,
+        pub pid: u32,
+        pub parent_pid: u32,
+        /// Nanoseconds since the Unix epoch.
+        pub started: u64,
+        pub command: Vec<String>,
+        pub directory: String,
+        pub rank: Option<u32>,
+        pub forked: bool,
+        pub exact: bool,
+    }
+
+    #[derive(Default)]
+    pub struct Python {
+        pub version: String,
+        /// The executable or library that holds the interpreter.
+        pub module: ModuleId,
+    }
+
+    #[derive(Copy, Eq, Hash)]
+    pub enum Frame {
+        /// `position` is the bytecode offset; `entry` says that native code called this frame.
+        Python { code: CodeId, line: u32, position: u32, entry: bool },
+        /// `offset` lies inside the call instruction; `evaluates` marks Python's evaluation loop.
+        Native { module: ModuleId, offset: u64, evaluates: bool },
+    }
+
+    /// The text around a line of a user's file.
+    pub struct Source {
+        pub file: String,
+        pub line: u32,
+        pub first_line: u32,
+        pub lines: Vec<String>,
+        /// The line stands in a loop of its own function.
+        pub in_loop: bool,
+    }
+
+    /// A place that a thread keeps coming back to.
+    pub struct Loop {
+        pub node: NodeId,
+        /// The nearest `for` or `while` around it or around a caller, where the source shows one.
+        pub statement: Option<LoopStatement>,
+    }
+
+    pub struct LoopStatement {
+        /// The frame whose function holds the statement.
+        pub owner: NodeId,
+        pub first_line: u32,
+        pub last_line: u32,
+        pub text: String,
+    }
+
+    /// What one stack has allocated in one pool.
+    #[derive(Copy, Eq, Hash, PartialOrd, Ord)]
+    pub struct Account {
+        pub stack: StackId,
+        pub pool: Pool,
+    }
+
+    /// Live memory. Sampled blocks count with their weights.
+    #[derive(Copy, Default, Eq)]
+    pub struct Balance {
+        pub bytes: Bytes,
+        pub count: u64,
+        /// The sampling variance of `bytes`, in units of `VARIANCE_UNIT`; 0 where it is exact.
+        pub variance: u64,
+    }
+
+    /// Holds until the account's next row.
+    pub struct Row {
+        pub account: Account,
+        pub balance: Balance,
+        /// The fewest live bytes since the checkpoint before.
+        pub floor: Bytes,
+    }
+
+    #[derive(Copy, Default, Eq)]
+    pub struct Level {
+        pub bytes: Bytes,
+        /// The extremes since the checkpoint before.
+        pub floor: Bytes,
+        pub ceiling: Bytes,
+        /// Since the process began.
+        pub allocations: u64,
+    }
+
+    #[derive(Copy, Default, Eq)]
+    pub struct Turns {
+        /// Arrivals from elsewhere.
+        pub visits: u64,
+        /// Like allocations in a row, with nothing between them.
+        pub repeats: u64,
+    }
+
+    #[derive(Default)]
+    pub enum Reason {
+        #[default]
+        Tick,
+        Mark(String),
+        /// The start of interpreter shutdown, after which nothing is recorded.
+        Shutdown,
+    }
+
+    /// The exact state at one moment, as changes to the checkpoint before.
+    #[derive(Default)]
+    pub struct Checkpoint {
+        pub time: Nanos,
+        pub reason: Reason,
+        /// Every live block has its entry in `Blocks` by now.
+        pub complete: bool,
+        /// Calls of `leakline.step()` so far.
+        pub steps: u64,
+        /// Allocations so far, outside imports: a clock that stands still while the program idles.
+        pub work: u64,
+        /// The mean bytes between samples just now.
+        pub sample_bytes: Bytes,
+        pub rows: Vec<Row>,
+        pub levels: Vec<(Space, Level)>,
+        pub turns: Vec<(NodeId, Turns)>,
+    }
+
+    /// A space's highest point so far, as changes to its peak before.
+    pub struct Peak {
+        pub space: Space,
+        pub time: Nanos,
+        pub bytes: Bytes,
+        pub rows: Vec<(Account, Balance)>,
+    }
+
+    pub struct Total {
+        pub account: Account,
+        pub count: u64,
+        pub bytes: Bytes,
+    }
+
+    /// Who held which memory at one moment.
+    #[derive(Default)]
+    pub struct Census {
+        pub time: Nanos,
+        pub pause: Nanos,
+        /// It ran out of time or room, so some holders are missing.
+        pub partial: bool,
+        /// Python's garbage collector was switched on.
+        pub collecting: bool,
+        pub holders: Vec<Holder>,
+    }
+
+    #[derive(Default)]
+    pub struct Holder {
+        pub path: String,
+        pub hold: Hold,
+        /// The path starts in a library rather than at one of the user's names.
+        pub library: bool,
+        /// The longest container that the path runs through, or ends in.
+        pub container: Option<Container>,
+        pub claims: Vec<Claim>,
+    }
+
+    #[derive(Copy, Default, Eq, Hash, PartialOrd, Ord)]
+    pub enum Hold {
+        #[default]
+        Reference,
+        Graph,
+        /// Through the frames of a stored exception.
+        Traceback,
+        Hook,
+        Cache,
+        /// Unreachable, and the garbage collector would free it.
+        Garbage,
+        /// Unreachable, in a cycle through C++ that the collector cannot see.
+        NativeCycle,
+        /// Referenced only from outside Python's objects.
+        Native,
+    }
+
+    #[derive(Eq)]
+    pub struct Container {
+        pub kind: String,
+        pub length: u64,
+        pub capacity: Option<u64>,
+    }
+
+    pub struct Claim {
+        pub account: Account,
+        pub bytes: Bytes,
+        pub count: u64,
+        /// How much of `bytes` the holder's tensors and arrays show; less when they are views.
+        pub visible: Bytes,
+        /// The commonest, as in `float32[8, 64]`, with their counts.
+        pub shapes: Vec<(String, u64)>,
+    }
+
+    #[derive(Copy, Default)]
+    pub struct HostGauge {
+        pub time: Nanos,
+        pub rss: Bytes,
+        pub file_backed: Bytes,
+        pub shared: Bytes,
+        pub pss: Option<Bytes>,
+        /// Anonymous pages that a forked process still shares with its relatives.
+        pub inherited: Option<Bytes>,
+        pub malloc_in_use: Option<Bytes>,
+        pub malloc_free: Option<Bytes>,
+        /// The recorder's own memory.
+        pub recorder: Bytes,
+        pub dev_shm: Option<Bytes>,
+        pub cgroup_used: Option<Bytes>,
+        pub cgroup_limit: Option<Bytes>,
+        pub oom_kills: Option<u64>,
+        pub ram_total: Option<Bytes>,
+        pub ram_available: Option<Bytes>,
+    }
+
+    #[derive(Default)]
+    pub struct DeviceInfo {
+        pub device: u8,
+        pub uuid: Option<String>,
+        pub nvml_index: Option<u32>,
+        pub total: Option<Bytes>,
+        /// Why NVML gives no figures.
+        pub problem: Option<String>,
+    }
+
+    #[derive(Copy, Default)]
+    pub struct DeviceGauge {
+        pub time: Nanos,
+        pub device: u8,
+        /// NVML's figure for this process, if it could be picked out.
+        pub process: Option<Bytes>,
+        /// NVML listed other PIDs than ours, as it does in a container.
+        pub pid_hidden: bool,
+        pub used: Bytes,
+        pub total: Bytes,
+        /// All that the hooks knew the process to hold at that time.
+        pub known: Bytes,
+    }
+
+    /// A refused allocation. The mark `oom` follows it, unless refusals come too often.
+    pub struct Failure {
+        pub time: Nanos,
+        pub account: Account,
+        pub requested: Bytes,
+        /// Refusals so far, this one included.
+        pub number: u64,
+    }
+
+    #[derive(Copy)]
+    pub struct ChildEnded {
+        pub pid: u32,
+        pub ending: Ending,
+        /// Nanoseconds since the Unix epoch.
+        pub at: u64,
+        /// The cgroup's count of out-of-memory kills by then.
+        pub oom_kills: Option<u64>,
+    }
+
+    #[derive(Copy, Eq)]
+    pub enum Ending {
+        Exit(i32),
+        Signal(i32),
+        /// About to exec. A later checkpoint means that it failed.
+        Exec,
+    }
+}
+
+impl Pool {
+    pub fn space(self) -> Space {
+        match self {
+            Pool::Heap => Space::Heap,
+            Pool::CpuTensor => Space::Cpu,
+            Pool::Pinned => Space::Pinned,
+            Pool::Arena => Space::Arenas,
+            Pool::Segment(device) => Space::Segments(device),
+            Pool::CudaTensor(device) | Pool::Direct(device) | Pool::Pooled(device) | Pool::Managed(device) => {
+                Space::Cuda(device)
+            }
+        }
+    }
+}
+
+impl Space {
+    pub fn device(self) -> Option<u8> {
+        match self {
+            Space::Cuda(device) | Space::Segments(device) => Some(device),
+            _ => None,
+        }
+    }
+}
+
+impl Balance {
+    pub fn add(&mut self, other: Balance) {
+        self.bytes = self.bytes.saturating_add(other.bytes);
+        self.count = self.count.saturating_add(other.count);
+        self.variance = self.variance.saturating_add(other.variance);
+    }
+
+    pub fn subtract(&mut self, other: Balance) {
+        self.bytes = self.bytes.saturating_sub(other.bytes);
+        self.count = self.count.saturating_sub(other.count);
+        self.variance = self.variance.saturating_sub(other.variance);
+    }
+}
+
+/// A byte string that is copied whole rather than element by element.
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct Packed(pub Vec<u8>);
+
+impl Serialize for Packed {
+    fn serialize<S: serde::Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        serializer.serialize_bytes(&self.0)
+    }
+}
+
+impl<'de> Deserialize<'de> for Packed {
+    fn deserialize<D: serde::Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        <&[u8]>::deserialize(deserializer).map(|bytes| Packed(bytes.to_vec()))
+    }
+}

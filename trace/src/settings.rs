@@ -1,0 +1,98 @@
+//! The variables through which `leakline run`, or a user of bare `LD_PRELOAD`, sets up the shim.
+
+pub const OUT: &str = "LEAKLINE_OUT";
+pub const EXACT: &str = "LEAKLINE_EXACT";
+pub const NATIVE: &str = "LEAKLINE_NATIVE";
+pub const NO_HOLDERS: &str = "LEAKLINE_NO_HOLDERS";
+pub const MAX_SIZE: &str = "LEAKLINE_MAX_SIZE";
+pub const QUIET: &str = "LEAKLINE_QUIET";
+pub const RUN: &str = "LEAKLINE_RUN";
+
+pub fn is_on(value: &str) -> bool {
+    !["", "0", "false", "no", "off"].iter().any(|off| value.trim().eq_ignore_ascii_case(off))
+}
+
+/// Reads `512`, `10k`, `1.5 GiB` or `2GB`. A bare `k`, `M`, `G` or `T` is binary, as in `du`.
+pub fn parse_size(text: &str) -> Result<u64, String> {
+    let trimmed = text.trim();
+    let digits = trimmed.find(|c: char| !c.is_ascii_digit() && !"._".contains(c)).unwrap_or(trimmed.len());
+    let (number, unit) = trimmed.split_at(digits);
+    let unit = unit.trim().to_ascii_lowercase();
+    let power = unit.chars().next().and_then(|prefix| "kmgt".find(prefix)).map(|index| index as i32 + 1);
+    let scale = match (power, unit.as_str()) {
+        (None, "" | "b" | "byte" | "bytes") => Some(1.0),
+        (Some(power), _) if ["", "i", "ib"].contains(&&unit[1..]) => Some(1024f64.powi(power)),
+        (Some(power), _) if &unit[1..] == "b" => Some(1000f64.powi(power)),
+        _ => None,
+    };
+    match (number.replace('_', "").parse::<f64>(), scale) {
+        (Ok(number), Some(scale)) if number * scale < u64::MAX as f64 => Ok((number * scale).round() as u64),
+        _ => Err(format!("`{text}` is not a size; write it like 512, 10k, 1.5 GiB or 2GB")),
+    }
+}
+
+/// Hides the values of arguments that are named like tokens, keys or passwords.
+pub fn mask_secrets(command: impl IntoIterator<Item = String>) -> Vec<String> {
+    let is_secret = |name: &str| {
+        let endings = ["token", "key", "secret", "password", "passwd", "passphrase", "credential", "credentials"];
+        name.to_ascii_lowercase()
+            .split(|c: char| !c.is_ascii_alphanumeric())
+            .any(|word| ["pass", "pwd", "auth"].contains(&word) || endings.iter().any(|ending| word.ends_with(ending)))
+    };
+    let mut value_follows = false;
+    // Word by word, because `sh -c` carries a whole command line in one argument.
+    let mut mask_word = |word: &str, whole: bool| {
+        if word.is_empty() {
+            return (String::new(), false);
+        }
+        if std::mem::take(&mut value_follows) && !word.starts_with("--") {
+            return ("***".to_owned(), whole);
+        }
+        match word.split_once('=') {
+            Some((name, _)) if is_secret(name) => (format!("{name}=***"), whole && name.starts_with('-')),
+            Some(_) => (word.to_owned(), false),
+            None => {
+                value_follows = word.starts_with('-') && is_secret(word);
+                (word.to_owned(), false)
+            }
+        }
+    };
+    let mask = |argument: String| {
+        let mut words = Vec::new();
+        for (index, word) in argument.split(' ').enumerate() {
+            let (masked, hides_rest) = mask_word(word, index == 0);
+            words.push(masked);
+            if hides_rest {
+                break;
+            }
+        }
+        words.join(" ")
+    };
+    command.into_iter().map(mask).collect()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn sizes_as_people_type_them() {
+        for (text, bytes) in
+            [("512", 512), ("10k", 10240), ("1.5 GiB", 3 << 29), ("2GB", 2_000_000_000), (" 4 Mi ", 4 << 20)]
+        {
+            assert_eq!(parse_size(text), Ok(bytes), "{text}");
+        }
+        for text in ["", "k", "-1", "1,5G", "1.2.3", "10 parsecs", "1kk", "1é"] {
+            assert!(parse_size(text).is_err(), "{text}");
+        }
+    }
+
+    #[test]
+    fn secrets_are_masked() {
+        let masked = |words: &[&str]| mask_secrets(words.iter().map(|word| word.to_string())).join("|");
+        assert_eq!(masked(&["x", "--hf-token", "a b", "--lr", "3"]), "x|--hf-token|***|--lr|3");
+        assert_eq!(masked(&["--apiKey=a b", "WANDB_API_KEY=c"]), "--apiKey=***|WANDB_API_KEY=***");
+        assert_eq!(masked(&["sh", "-c", "run --password p --n 2"]), "sh|-c|run --password *** --n 2");
+        assert_eq!(masked(&["--max-tokens", "5", "--tokenizer=t"]), "--max-tokens|5|--tokenizer=t");
+    }
+}
