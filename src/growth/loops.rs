@@ -95,7 +95,13 @@ pub fn of(process: &Process) -> Vec<Loop> {
         let owner = statement.as_ref().map_or(head, |statement| statement.owner);
         // Repeats also come from a loop inside one C call, so they count only where nothing else does.
         let Turns { visits, repeats } = activity.turns;
-        let is_native = catalog.python_frames(head).next().is_none();
+        let in_library = |(_, frame)| match frame {
+            Frame::Native { module, .. } => {
+                catalog.python.is_some()
+                    || catalog.modules.get(&module).is_none_or(|module| module.origin == Origin::Platform)
+            }
+            Frame::Python { .. } => false,
+        };
         let unquoted = !catalog.python_frames(head).any(|frame| catalog.source(&frame.code.file, frame.line).is_some());
         let counts_repeats = repeats / 8 >= visits && (statement.is_some() || unquoted);
         let found = Loop {
@@ -106,7 +112,7 @@ pub fn of(process: &Process) -> Vec<Loop> {
             statement: statement.clone(),
             owner,
             depth: catalog.chain(owner).count(),
-            role: if is_native && catalog.python.is_some() {
+            role: if catalog.chain(head).next().is_some_and(in_library) {
                 Role::Internal
             } else {
                 role(catalog, owner, statement.as_ref())

@@ -132,7 +132,7 @@ pub fn of_process(trace: &Trace, process: &Process, moment: &Moment, keep: fn(Po
                             snapshot.blocks.insert((block.account.pool, block.address), block);
                         }
                         BlockEvent::Free { pool, address, .. } if keep(pool) => {
-                            drop(snapshot.blocks.remove(&(pool, address)))
+                            snapshot.blocks.remove(&(pool, address));
                         }
                         _ => {}
                     }

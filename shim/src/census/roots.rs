@@ -78,7 +78,7 @@ pub fn find(graph: &mut Graph) -> Vec<Root> {
             }
         }
         let first = (api.PyInterpreterState_ThreadHead)((api.PyInterpreterState_Main)());
-        let states = std::iter::successors(Some(first), |&state| Some((api.PyThreadState_Next)(state)));
+        let states = std::iter::successors(Some(first), |&state| (state != 0).then(|| (api.PyThreadState_Next)(state)));
         let running = states.take_while(|&state| state != 0).flat_map(|state| frames::of_thread(api, state));
         for frame in running.collect::<Vec<_>>() {
             graph.barriers.insert(frame.address);

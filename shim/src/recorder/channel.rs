@@ -120,7 +120,7 @@ pub fn leave(thread: &Thread) {
 pub fn send(thread: &Thread, mut event: Event) {
     let room = |lane: &&Lane| lane.written.0.load(Relaxed) < lane.owner.0.limit.get() || lane.make_room(thread);
     let Some(lane) = lane(thread).filter(room) else {
-        LOST.fetch_add(1, Relaxed);
+        LOST.fetch_add(lifecycle::is_recording().into(), Relaxed);
         return;
     };
     let position = lane.written.0.load(Relaxed);
