@@ -1,0 +1,39 @@
+"""Fixtures for the end-to-end tests; docs/testing.md describes them.
+
+They last for a module, so that one traced run can serve many tests.
+"""
+
+from pathlib import Path
+
+import pytest
+
+pytest.register_assert_rewrite("support")
+
+from support import BINARY  # noqa: E402
+from support.commands import Leakline, compile_c  # noqa: E402
+from support.gpu import Gpu  # noqa: E402
+
+collect_ignore = ["corpus", "gpu", "hazards", "programs"]
+
+
+def pytest_sessionstart():
+    if not BINARY.is_file():
+        raise pytest.UsageError(f"{BINARY} is missing: run `cargo build --release`, or set LEAKLINE to the binary")
+
+
+@pytest.fixture(scope="module")
+def leakline(tmp_path_factory):
+    """`leakline("report", trace)`, `.json("report", trace)`, `.run(*command)`, `.python(script)`, `.start(...)`."""
+    return Leakline(tmp_path_factory.mktemp("leakline"))
+
+
+@pytest.fixture(scope="module")
+def gpu(tmp_path_factory):
+    """The same on a GPU, with `.having(devices=2)`, `.ledger(pid)` and `.compile(source, "-lcudart")`."""
+    return Gpu(tmp_path_factory.mktemp("gpu"))
+
+
+@pytest.fixture(scope="module")
+def cc(tmp_path_factory):
+    """`cc("leak.c", *flags)` compiles a file, by default of tests/programs, and returns the result."""
+    return lambda source, *flags: compile_c(source, tmp_path_factory.mktemp("cc") / Path(source).stem, *flags)
