@@ -1,6 +1,7 @@
 //! Moments that get a close look: marks, refused allocations, growth, and the end. Each may take a
 //! census and a fresh reading of the GPU, within a budget for the time that the program is held up.
 
+use crate::census::Scope;
 use crate::recorder::attention::Urge;
 use crate::recorder::event::{Event, Kind};
 use crate::stack::{self, Depth};
@@ -26,6 +27,8 @@ const HEAD_START: u64 = 30 * MILLISECOND;
 
 /// When a census was asked for, or 0.
 static WANTED: AtomicU64 = AtomicU64::new(0);
+/// The census that is asked for is a mark's.
+static THOROUGH: AtomicBool = AtomicBool::new(false);
 static CALL_PENDING: AtomicBool = AtomicBool::new(false);
 static HELD_UP: AtomicU64 = AtomicU64::new(0);
 static PRIVILEGED: AtomicU32 = AtomicU32::new(0);
@@ -71,12 +74,12 @@ fn charged<T>(job: impl FnOnce() -> T) -> T {
 }
 
 /// Takes a census if this thread has the GIL, and says whether it did.
-fn census_here() -> bool {
+fn census_here(scope: Scope) -> bool {
     // SAFETY: `PyGILState_Check` may be called by any thread, and answers for the census.
     let taken = python::visit(|api| unsafe {
         let has_gil = (api.PyGILState_Check)() != 0;
         if has_gil && config::get().holders {
-            charged(|| census::take(api));
+            charged(|| census::take(api, if THOROUGH.swap(false, SeqCst) { Scope::Everything } else { scope }));
             WANTED.store(0, SeqCst);
         }
         has_gil
@@ -87,7 +90,7 @@ fn census_here() -> bool {
 extern "C" fn on_main_thread(_: usize) -> c_int {
     CALL_PENDING.store(false, SeqCst);
     if WANTED.load(SeqCst) != 0 && lifecycle::is_recording() {
-        thread::enter(|_| census_here());
+        thread::enter(|_| census_here(Scope::Growth));
     }
     0
 }
@@ -102,7 +105,7 @@ fn help() {
         python::visit(|api| unsafe {
             let state = (api.PyGILState_Ensure)();
             if name.is_some() || WANTED.load(SeqCst) != 0 {
-                lifecycle::contain_panic(census_here);
+                census_here(if name.is_some() { Scope::Everything } else { Scope::Growth });
             }
             (api.PyGILState_Release)(state);
         });
@@ -145,7 +148,8 @@ pub fn mark_from_outside(name: String) {
 /// A census and a reading of the GPU, both as of now. The census calls nothing in torch, so it is
 /// safe to wait for one even inside torch's allocator.
 fn look_closely() {
-    if !census_here() && config::get().holders && python::visit(|_| ()).is_some() {
+    if !census_here(Scope::Everything) && config::get().holders && python::visit(|_| ()).is_some() {
+        THOROUGH.store(true, SeqCst);
         WANTED.store(clock::now().max(1), SeqCst);
         HELPER.start();
         sys::wait_until(Duration::from_secs(1), || WANTED.load(SeqCst) == 0);
@@ -193,7 +197,8 @@ fn allocator_will_retry() -> bool {
 /// The start of interpreter shutdown, which is the end as far as the program's memory goes.
 pub fn shutdown() {
     if lifecycle::is_recording() {
-        census_here();
+        // After a refusal, the frames of the uncaught exception are reached only through `sys`.
+        census_here(if REFUSALS.load(SeqCst) > 0 { Scope::Everything } else { Scope::Growth });
         gauges::device::finish();
         recorder::with(|recorder| recorder.conclude(Reason::Shutdown));
         lifecycle::close();

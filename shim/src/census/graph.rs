@@ -6,7 +6,9 @@ use super::torch::{self, Shape, Torch};
 use crate::python::api::{Api, Object, length_of, type_of};
 use crate::python::layout::class;
 use crate::sys::{clock, read};
+use leakline_trace::Account;
 use rustc_hash::{FxHashMap, FxHashSet};
+use std::arch::x86_64::{_MM_HINT_T0, _mm_prefetch};
 use std::ffi::c_int;
 use std::ops::Range;
 
@@ -82,6 +84,17 @@ impl Graph {
     pub fn owned(&self, id: NodeId) -> &[Owned] {
         let Range { start, end } = self.nodes[id as usize].owned;
         &self.owned[start as usize..end as usize]
+    }
+
+    /// The accounts with most of their bytes in blocks that no object found so far owns.
+    pub fn unowned_accounts(&self) -> Vec<Account> {
+        let mut is_owned = vec![false; self.targets.all.len()];
+        self.owned.iter().for_each(|owned| is_owned[owned.target as usize] = true);
+        let mut margins = FxHashMap::<Account, i64>::default();
+        for (target, is_owned) in self.targets.all.iter().zip(is_owned) {
+            *margins.entry(target.account).or_default() += target.balance.bytes as i64 * if is_owned { 1 } else { -1 };
+        }
+        margins.into_iter().filter(|&(_, margin)| margin < 0).map(|(account, _)| account).collect()
     }
 
     pub fn find(&self, address: usize) -> Option<NodeId> {
@@ -168,6 +181,8 @@ impl Graph {
     /// What the garbage collector would see the object refer to.
     pub fn referents(&self, object: Object, into: &mut Vec<Object>) {
         extern "C" fn visit(child: Object, into: &mut Vec<Object>) -> c_int {
+            // SAFETY: a prefetch cannot fault. Each child's type is read next, and is seldom in cache.
+            unsafe { _mm_prefetch::<_MM_HINT_T0>(child as _) };
             into.push(child);
             (into.len() >= MAX_CHILDREN).into()
         }

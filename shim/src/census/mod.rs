@@ -17,66 +17,100 @@ mod unreachable;
 use crate::python::api::{Api, length_of};
 use crate::python::call_helper;
 use crate::python::layout::object;
-use crate::recorder;
 use crate::sys::clock::{self, MILLISECOND};
 use crate::sys::read;
+use crate::{lifecycle, recorder};
+use graph::Graph;
 use leakline_trace::Census;
+use roots::Tier;
+use std::ffi::CStr;
+use targets::Targets;
 
-/// The walk gets this long, and the naming of what it found as long again.
-const WALK_TIME: u64 = 250 * MILLISECOND;
+/// The walk gets this long, and the naming of what it found half as long.
+const WALK_TIME: u64 = 600 * MILLISECOND;
 /// Listing a larger heap's objects would take longer than the census may.
-const MAX_LISTED_BLOCKS: i64 = 4_000_000;
+const MAX_LISTED_BLOCKS: i64 = 5_000_000;
+
+#[derive(Clone, Copy, PartialEq)]
+pub enum Scope {
+    /// Libraries have a hundred times the objects that the program has, so they are searched only if
+    /// something that grows is not found among the program's own.
+    Growth,
+    Everything,
+}
 
 /// # Safety
 /// The GIL must be held, at a point where the interpreter's objects are whole.
-pub unsafe fn take(api: &'static Api) {
+pub unsafe fn take(api: &'static Api, scope: Scope) {
     let start = clock::now();
     // SAFETY: the caller's promise. Only C functions are called; the collector is off meanwhile, and
     // any exception in flight is put back.
-    let census = unsafe {
-        let number = |name| {
-            let result = call_helper(api, name);
-            let value = if result == 0 || result == api._Py_NoneStruct { 0 } else { (api.PyLong_AsLongLong)(result) };
-            (api.Py_DecRef)(result);
-            value
-        };
+    let (census, collecting) = unsafe {
         let (mut kind, mut value, mut traceback) = (0, 0, 0);
         (api.PyErr_Fetch)(&mut kind, &mut value, &mut traceback);
-        let collecting = number(c"gc_enabled") == 1;
-        number(c"gc_disable");
-        let mut census = None;
-        if recorder::with(|recorder| targets::Targets::any_in(&recorder.ledger)) == Some(true) {
-            // Listed first: an audit hook could run Python code here, and must not once the walk has begun.
-            let list = if number(c"count_blocks") < MAX_LISTED_BLOCKS { call_helper(api, c"get_objects") } else { 0 };
-            let all = (list != 0).then(|| std::slice::from_raw_parts(read(list + object::LIST_ITEMS), length_of(list)));
-            census = crate::lifecycle::contain_panic(|| search(api, all))
-                .flatten()
-                .map(|found| Census { collecting, ..found });
-            (api.Py_DecRef)(list);
-        }
+        let collecting = number(api, c"gc_enabled") == 1;
+        number(api, c"gc_disable");
+        let census = lifecycle::contain_panic(|| search(api, scope)).flatten();
         (api.PyErr_Clear)();
         if collecting {
-            number(c"gc_enable");
+            number(api, c"gc_enable");
         }
         (api.PyErr_Restore)(kind, value, traceback);
-        census
+        (census, collecting)
     };
-    recorder::with(|recorder| match census {
-        Some(census) => recorder.add_census(Census { time: start, pause: clock::now() - start, ..census }),
-        None => recorder.attention.census_taken(),
+    recorder::with(|recorder| {
+        recorder.attention.census_taken();
+        if let Some(census) = census {
+            recorder.add_census(Census { time: start, pause: clock::now() - start, collecting, ..census });
+        }
     });
 }
 
-/// `all` is every object that the collector tracks.
-unsafe fn search(api: &'static Api, all: Option<&[usize]>) -> Option<Census> {
-    let targets = recorder::with(|recorder| targets::Targets::of(&recorder.ledger))?;
+/// Calls a helper that returns a number or `None`.
+unsafe fn number(api: &Api, name: &CStr) -> i64 {
     // SAFETY: as in `take`.
-    let mut graph = unsafe { graph::Graph::new(api, targets, clock::now() + WALK_TIME) };
-    let mut roots = roots::find(&mut graph);
-    if let Some(all) = all.filter(|_| !graph.partial) {
-        roots.extend(unreachable::find(&mut graph, all));
+    unsafe {
+        let result = call_helper(api, name);
+        let value = if result == 0 || result == api._Py_NoneStruct { 0 } else { (api.PyLong_AsLongLong)(result) };
+        (api.Py_DecRef)(result);
+        value
     }
-    graph.deadline = clock::now() + WALK_TIME;
-    let holders = paths::holders(&mut graph, roots);
-    Some(Census { partial: graph.partial || all.is_none(), holders, ..Census::default() })
+}
+
+unsafe fn search(api: &'static Api, scope: Scope) -> Option<Census> {
+    // SAFETY: as in `take`.
+    let begin = || unsafe {
+        let targets = recorder::with(|recorder| Targets::of(&recorder.ledger))?;
+        Some(Graph::new(api, targets, clock::now() + WALK_TIME))
+    };
+    let conclude = |mut graph: Graph, roots| {
+        graph.deadline = clock::now() + WALK_TIME / 2;
+        let holders = paths::holders(&mut graph, roots);
+        Some(Census { partial: graph.partial, holders, ..Census::default() })
+    };
+    if scope == Scope::Growth {
+        let mut graph = begin().filter(|graph| graph.targets.are_worth_a_search())?;
+        let roots = roots::find(&mut graph, &[Tier::User, Tier::LibraryFrame]);
+        let unowned = graph.unowned_accounts();
+        let look_further = recorder::with(|recorder| recorder.attention.wants_wider_search(&unowned));
+        if graph.partial || look_further != Some(true) {
+            return conclude(graph, roots);
+        }
+    }
+    // SAFETY: as in `take`. The list is made before the walk begins, because an audit hook could run
+    // Python code during that call; it keeps its items alive until it is released.
+    unsafe {
+        let list = if number(api, c"count_blocks") < MAX_LISTED_BLOCKS { call_helper(api, c"get_objects") } else { 0 };
+        let census = begin().and_then(|mut graph| {
+            let mut roots = roots::find(&mut graph, &[Tier::User, Tier::LibraryFrame, Tier::LibraryModule]);
+            graph.partial |= list == 0;
+            if !graph.partial {
+                let all = std::slice::from_raw_parts(read(list + object::LIST_ITEMS), length_of(list));
+                roots.extend(unreachable::find(&mut graph, all));
+            }
+            conclude(graph, roots)
+        });
+        (api.Py_DecRef)(list);
+        census
+    }
 }

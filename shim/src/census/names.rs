@@ -113,6 +113,7 @@ impl Naming<'_> {
         };
         for (name, slot) in slots.into_iter().filter(|(_, slot)| referents.contains(slot)) {
             self.skip(slot);
+            let name = self.text(name).unwrap_or_default();
             // SAFETY: the frame refers to it, so it is live.
             self.name(
                 unsafe { roots::unwrap_cell(api, slot) },

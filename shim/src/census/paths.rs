@@ -150,7 +150,7 @@ impl Walker<'_> {
 
     fn start(&mut self, root: &Root) {
         if self.has_room(root.node, root.tier) {
-            let path = self.path(None, &root.name, root.hold, root.tier);
+            let path = self.path(None, &root.name(self.graph.api), root.hold, root.tier);
             self.visit(Visit { node: root.node, path, from: None }, false);
         }
     }

@@ -7,6 +7,7 @@ use crate::python::layout::object;
 use crate::sys::read;
 use leakline_trace::Hold;
 use leakline_trace::origin::{self, Origin};
+use std::rc::Rc;
 
 /// In the order in which they get to name an object.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
@@ -19,17 +20,19 @@ pub enum Tier {
 }
 
 pub struct Root {
-    pub name: String,
+    pub scope: Rc<str>,
+    /// A Python string, or 0. Few roots lead to anything, so it is read only when needed.
+    pub variable: Object,
     pub node: NodeId,
     pub tier: Tier,
     pub hold: Hold,
 }
 
-/// The addresses in a frame's variables. Asking for `f_locals` instead would keep a copy alive.
+/// A frame's variables, as names and addresses. Asking for `f_locals` instead would keep a copy alive.
 ///
 /// # Safety
 /// The GIL must be held.
-pub unsafe fn slots(api: &Api, frame: RawFrame) -> Vec<(String, Object)> {
+pub unsafe fn slots(api: &Api, frame: RawFrame) -> Vec<(Object, Object)> {
     // SAFETY: a frame has a slot for each of these names, holding a reference or nothing.
     unsafe {
         let mut names = tuple_items(read(frame.code + api.layout.code_local_names)).to_vec();
@@ -42,7 +45,7 @@ pub unsafe fn slots(api: &Api, frame: RawFrame) -> Vec<(String, Object)> {
         let variable = |(index, name): (usize, Object)| {
             let slot: usize = read(frame.address + api.layout.frame_locals + 8 * index);
             let value = if slot & TAG_BITS == TAG_BITS { 0 } else { slot & !TAG_BITS };
-            Some((api.text(name).filter(|_| value != 0)?, value))
+            (value != 0).then_some((name, value))
         };
         names.into_iter().enumerate().filter_map(variable).collect()
     }
@@ -57,53 +60,55 @@ pub unsafe fn unwrap_cell(api: &Api, value: Object) -> Object {
     unsafe { if type_of(value) == api.PyCell_Type { read(value + object::CELL_VALUE) } else { value } }
 }
 
-/// Finds the roots and walks from them, the user's first in case time runs out.
-pub fn find(graph: &mut Graph) -> Vec<Root> {
+/// Finds the roots of each tier in turn and walks from them, so that the user's come first if time runs out.
+pub fn find(graph: &mut Graph, tiers: &[Tier]) -> Vec<Root> {
     let api = graph.api;
-    let mut named: Vec<(Tier, String, String, Object)> = Vec::new();
+    let is_own = |file: &str| origin::of_python_file(file) == Origin::User;
+    let (mut modules, mut running) = (Vec::new(), Vec::new());
     // SAFETY: see `Graph::new`. With the GIL held, other threads' frames stand still.
     unsafe {
         for (key, module) in api.entries((api.PyImport_GetModuleDict)()) {
             let Some((name, dict)) = api.text(key).zip(api.module_dict(module)) else { continue };
-            if !graph.barriers.insert(dict) {
-                continue;
-            }
             let file = Some((api.PyDict_GetItemString)(dict, c"__file__".as_ptr())).filter(|&file| file != 0);
             let file = file.and_then(|file| api.text(file)).unwrap_or_default();
-            let own = name == "__main__" || file.starts_with('/') && origin::of_python_file(&file) == Origin::User;
-            let tier = if own { Tier::User } else { Tier::LibraryModule };
-            for (key, value) in api.entries(dict) {
-                let worth_naming = graph.class(value).kind != super::classes::Kind::Ignored;
-                named.extend(api.text(key).filter(|_| worth_naming).map(|key| (tier, name.clone(), key, value)));
+            let own = name == "__main__" || file.starts_with('/') && is_own(&file);
+            if graph.barriers.insert(dict) {
+                modules.push((if own { Tier::User } else { Tier::LibraryModule }, Rc::<str>::from(name), dict));
             }
         }
         let first = (api.PyInterpreterState_ThreadHead)((api.PyInterpreterState_Main)());
         let states = std::iter::successors(Some(first), |&state| (state != 0).then(|| (api.PyThreadState_Next)(state)));
-        let running = states.take_while(|&state| state != 0).flat_map(|state| frames::of_thread(api, state));
-        for frame in running.collect::<Vec<_>>() {
+        for frame in states.flat_map(|state| frames::of_thread(api, state)) {
             graph.barriers.insert(frame.address);
             let code = frame.code_info();
-            let tier = if origin::of_python_file(&code.file) == Origin::User { Tier::User } else { Tier::LibraryFrame };
-            let variables = slots(api, frame).into_iter().map(|(name, slot)| (name, unwrap_cell(api, slot)));
-            named.extend(
-                variables
-                    .filter(|(_, value)| *value != 0)
-                    .map(|(name, value)| (tier, format!("{}()", code.function), name, value)),
-            );
+            let tier = if is_own(&code.file) { Tier::User } else { Tier::LibraryFrame };
+            running.push((tier, Rc::<str>::from(code.function + "()"), frame));
         }
     }
     let mut roots = Vec::new();
-    for wanted in [Tier::User, Tier::LibraryFrame, Tier::LibraryModule] {
-        for (tier, scope, name, value) in named.iter().filter(|root| root.0 == wanted) {
-            let node = graph.add(*value);
-            roots.extend(node.map(|node| Root {
-                name: format!("{scope}.{name}"),
-                node,
-                tier: *tier,
-                hold: Hold::Reference,
-            }));
+    for &tier in tiers {
+        let mut add = |scope: &Rc<str>, variable: Object, value: Object| {
+            let root = |node| Root { scope: scope.clone(), variable, node, tier, hold: Hold::Reference };
+            roots.extend((value != 0).then(|| graph.add(value)).flatten().map(root));
+        };
+        // SAFETY: as above.
+        unsafe {
+            for (_, scope, dict) in modules.iter().filter(|module| module.0 == tier) {
+                api.entries(*dict).for_each(|(key, value)| add(scope, key, value));
+            }
+            for (_, scope, frame) in running.iter().filter(|frame| frame.0 == tier) {
+                slots(api, *frame).into_iter().for_each(|(name, slot)| add(scope, name, unwrap_cell(api, slot)));
+            }
         }
         graph.expand();
     }
     roots
+}
+
+impl Root {
+    pub fn name(&self, api: &Api) -> String {
+        // SAFETY: see `Graph::new`; the variable's name belongs to a live dict or code object.
+        let variable = (self.variable != 0).then(|| unsafe { api.text(self.variable) }).flatten();
+        variable.map_or_else(|| self.scope.to_string(), |variable| format!("{}.{variable}", self.scope))
+    }
 }

@@ -26,14 +26,11 @@ fn is_sought(ledger: &Ledger, live: &Live) -> bool {
 }
 
 impl Targets {
-    /// Whether the program's own code holds anything worth a search.
-    pub fn any_in(ledger: &Ledger) -> bool {
-        let in_python = |live: &Live| stack::table::stack(ledger.accounts.account(live.account).stack).python.0 != 0;
-        let sought = ledger.iter().map(|(_, live)| live).filter(|live| is_sought(ledger, live) && in_python(live));
-        let weight = |live: &Live| {
-            if ledger.accounts.account(live.account).pool == Pool::Heap { live.balance().bytes } else { 1 << 20 }
-        };
-        sought.map(weight).sum::<u64>() >= 32 << 10
+    /// Whether Python code has made anything larger than the interpreter's own odds and ends.
+    pub fn are_worth_a_search(&self) -> bool {
+        let in_python = self.all.iter().filter(|target| stack::table::stack(target.account.stack).python.0 != 0);
+        let weight = |target: &Target| if target.account.pool == Pool::Heap { target.balance.bytes } else { 1 << 20 };
+        in_python.map(weight).sum::<u64>() >= 32 << 10
     }
 
     pub fn of(ledger: &Ledger) -> Targets {

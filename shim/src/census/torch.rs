@@ -11,6 +11,8 @@ pub enum Class {
     Tensor,
     /// Sparse, nested and other tensors that keep their data in further tensors.
     CompoundTensor,
+    /// What an empty `Tensor` points to.
+    Undefined,
     Storage,
     AutogradMeta,
     Node,
@@ -84,6 +86,7 @@ impl Torch {
         for depth in 0..8 {
             match &self.type_name(type_info)?[..] {
                 b"N3c1010TensorImplE" => return Some(if depth == 0 { Class::Tensor } else { Class::CompoundTensor }),
+                b"N3c1019UndefinedTensorImplE" => return Some(Class::Undefined),
                 b"N3c1011StorageImplE" => return Some(Class::Storage),
                 b"N3c1021AutogradMetaInterfaceE" => return Some(Class::AutogradMeta),
                 b"N5torch8autograd6PyNodeE" => return Some(Class::PythonNode),
@@ -125,7 +128,14 @@ impl Torch {
         let is_vector = |w: &&[usize]| {
             w.iter().all(|&end| is_pointer(end)) && w[0] < w[1] && w[1] <= w[2] && w[2] - w[0] <= 1 << 20
         };
-        words.windows(3).filter(is_vector).flat_map(|w| self.memory.words(w[0], (w[1] - w[0]) / 8)).collect()
+        let mut elements = Vec::new();
+        for ends in words.windows(3).filter(is_vector) {
+            // Edges and saved tensors start with their pointer, which may be null.
+            if self.memory.word(ends[0]).is_some_and(|first| first == 0 || self.class_of(first) != Class::Other) {
+                elements.extend(self.memory.words(ends[0], (ends[1] - ends[0]) / 8));
+            }
+        }
+        elements
     }
 
     /// The words of a storage that may be its data pointer.

@@ -43,7 +43,7 @@ pub fn find(graph: &mut Graph, all: &[Object]) -> Vec<Root> {
             matches!(node.what, What::Python(Kind::Other | Kind::Context | Kind::Exception)) && name != "method";
         let order = (hold == Hold::Garbage, !telling, node.what == What::Python(Kind::Torch));
         let name = format!("<unreachable {}>", name.rsplit('.').next().unwrap_or(name));
-        (order, Root { name, node: id as NodeId, tier: Tier::Unreachable, hold })
+        (order, Root { scope: name.into(), variable: 0, node: id as NodeId, tier: Tier::Unreachable, hold })
     };
     let mut roots: Vec<_> = (first..listed).map(root).collect();
     roots.sort_by_key(|(order, _)| *order);

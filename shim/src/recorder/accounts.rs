@@ -145,10 +145,10 @@ impl Accounts {
     }
 
     /// The rows and levels of a checkpoint taken now.
-    pub fn changes(&self) -> (Vec<(AccountId, Row)>, Vec<(Space, Level)>) {
+    pub fn changes(&self) -> (Vec<Row>, Vec<(Space, Level)>) {
         let row = |&id: &AccountId| {
             let Entry { account, balance, floor, written, .. } = self.entries[id as usize];
-            (written != (balance, floor)).then_some((id, Row { account, balance, floor }))
+            (written != (balance, floor)).then_some(Row { account, balance, floor })
         };
         let levels = self.spaces.iter().filter(|entry| entry.level != entry.written);
         (self.changed.iter().filter_map(row).collect(), levels.map(|entry| (entry.space, entry.level)).collect())

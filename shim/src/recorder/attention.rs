@@ -1,11 +1,10 @@
 //! Where to spend effort: how finely to sample, whether to sample Python's objects, and when growth
 //! calls for a census. Nothing here is a verdict; it only decides what the trace will be able to show.
 
-use super::accounts::AccountId;
 use super::sampler::{COARSEST, FINEST, INTERVAL};
 use crate::stack;
 use crate::sys::clock::{MILLISECOND, SECOND};
-use leakline_trace::{Bytes, Level, Nanos, Pool, Row, Space};
+use leakline_trace::{Account, Bytes, Checkpoint, Nanos, Pool, Row, Space, VARIANCE_UNIT};
 use rustc_hash::FxHashMap;
 use std::sync::atomic::Ordering::Relaxed;
 
@@ -18,13 +17,19 @@ const LIVE_SAMPLES: usize = 12_000;
 /// Objects a second at which the object hooks cost about 0.3%.
 const HOT_OBJECTS: f64 = 1.5e6;
 
+const LEAST_RISES: u32 = 4;
+const WIDE_SEARCH_BYTES: Bytes = 256 << 10;
+
 /// Counts how often a floor has reached a new height.
 #[derive(Clone, Copy, Default)]
 struct Climb {
     first: Bytes,
     highest: Bytes,
     rises: u32,
-    rises_at_census: u32,
+    /// Its rises and growth at the last census.
+    at_census: (u32, Bytes),
+    /// How much it had grown by the last search of everything.
+    searched_at: Bytes,
 }
 
 impl Climb {
@@ -37,11 +42,15 @@ impl Climb {
         rose
     }
 
+    fn grown(&self) -> Bytes {
+        self.highest - self.first
+    }
+
     fn wants_census(&self, least_rises: u32, least_bytes: Bytes) -> Urge {
-        match self.rises_at_census {
-            _ if self.rises < least_rises || self.highest - self.first < least_bytes => Urge::None,
-            seen if seen < 3 * least_rises && self.rises >= 3 * seen => Urge::First,
-            seen if self.rises >= seen + seen / 3 => Urge::Again,
+        match self.at_census {
+            _ if self.rises < least_rises || self.grown() < least_bytes => Urge::None,
+            (rises, _) if rises < 3 * least_rises && self.rises >= 3 * rises => Urge::First,
+            (rises, grown) if rises >= 3 * least_rises && self.grown() >= grown + grown / 2 => Urge::Again,
             _ => Urge::None,
         }
     }
@@ -58,7 +67,7 @@ pub enum Urge {
 
 #[derive(Default)]
 pub struct Attention {
-    accounts: FxHashMap<AccountId, Climb>,
+    accounts: FxHashMap<Account, Climb>,
     heap: Climb,
     heap_rose: Option<Nanos>,
     pub urge: Urge,
@@ -72,26 +81,48 @@ impl Attention {
         self.samples_spent += 1.0;
     }
 
-    pub fn checkpoint(&mut self, rows: &[(AccountId, Row)], levels: &[(Space, Level)], looping: bool, now: Nanos) {
-        for (id, row) in rows.iter().filter(|(_, row)| row.floor > 0 && !stack::is_import(row.account.stack)) {
-            let climb = self.accounts.entry(*id).or_default();
-            let is_cache = matches!(row.account.pool, Pool::Arena);
-            if climb.observe(row.floor) && !is_cache {
-                self.urge = self.urge.max(climb.wants_census(5, 2 << 10));
+    pub fn checkpoint(&mut self, checkpoint: &Checkpoint, looping: bool) {
+        let counts =
+            |row: &&Row| row.floor > 0 && row.account.pool != Pool::Arena && !stack::is_import(row.account.stack);
+        for row in checkpoint.rows.iter().filter(counts) {
+            let climb = self.accounts.entry(row.account).or_default();
+            // A few samples in a row happen by chance.
+            let least_bytes = (row.balance.variance as f64 * VARIANCE_UNIT).sqrt() as Bytes * 3;
+            if climb.observe(row.floor) {
+                self.urge = self.urge.max(climb.wants_census(LEAST_RISES, least_bytes.max(2 << 10)));
             }
         }
         // Growth spread thinly over many stacks shows only in their sum.
-        if let Some((_, level)) = levels.iter().find(|(space, _)| *space == Space::Heap && looping)
+        if let Some((_, level)) = checkpoint.levels.iter().find(|(space, _)| *space == Space::Heap && looping)
             && self.heap.observe(level.floor)
         {
-            self.heap_rose = (self.heap.rises >= 8).then_some(now);
-            self.urge = self.urge.max(self.heap.wants_census(24, 64 << 10).min(Urge::Again));
+            self.heap_rose = (self.heap.rises >= 8).then_some(checkpoint.time);
+            self.urge = self.urge.max(self.heap.wants_census(32, 256 << 10).min(Urge::Again));
         }
+    }
+
+    /// Whether any of these has grown enough for a search of everything, which it gets again each
+    /// time it has grown fourfold.
+    pub fn wants_wider_search(&mut self, unowned: &[Account]) -> bool {
+        let is_due = |account: &Account| {
+            let least = if account.pool == Pool::Heap { WIDE_SEARCH_BYTES } else { 16 << 10 };
+            self.accounts.get(account).is_some_and(|climb| {
+                climb.rises >= 2 * LEAST_RISES && climb.grown() >= least.max(climb.searched_at.saturating_mul(4))
+            })
+        };
+        let wanted = unowned.iter().any(is_due);
+        if wanted {
+            self.accounts.values_mut().for_each(|climb| climb.searched_at = climb.grown());
+        }
+        wanted
     }
 
     pub fn census_taken(&mut self) {
         self.urge = Urge::None;
-        self.accounts.values_mut().chain([&mut self.heap]).for_each(|climb| climb.rises_at_census = climb.rises);
+        self.accounts
+            .values_mut()
+            .chain([&mut self.heap])
+            .for_each(|climb| climb.at_census = (climb.rises, climb.grown()));
     }
 
     /// The interval follows how much of the allowance of samples is spent, and so finds its own level.

@@ -63,7 +63,6 @@ impl Recorder {
 
     fn describe(&self, reason: Reason, complete: bool) -> Checkpoint {
         let (rows, levels) = self.ledger.accounts.changes();
-        let rows = rows.into_iter().map(|(_, row)| row).collect();
         Checkpoint {
             time: self.time,
             reason,
@@ -83,10 +82,10 @@ impl Recorder {
             self.ledger.reveal(Nanos::MAX, &mut self.journal);
         }
         self.journal.pack_blocks();
-        let (rows, levels) = self.ledger.accounts.changes();
-        self.attention.checkpoint(&rows, &levels, self.loops.found > 0, self.time);
         let complete = self.ledger.hidden == 0 && !self.journal.dropped_blocks;
-        self.journal.write(&Record::Checkpoint(self.describe(reason, complete)));
+        let checkpoint = self.describe(reason, complete);
+        self.attention.checkpoint(&checkpoint, self.loops.found > 0);
+        self.journal.write(&Record::Checkpoint(checkpoint));
         self.ledger.accounts.commit();
         self.loops.commit();
         let schedule = &mut self.schedule;
@@ -108,7 +107,6 @@ impl Recorder {
     }
 
     pub fn add_census(&mut self, census: Census) {
-        self.attention.census_taken();
         if self.journal.budget.has(0.3) || crate::config::get().max_size.is_none() {
             self.schedule.unwritten_census = None;
             self.journal.write(&Record::Census(census));
