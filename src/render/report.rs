@@ -8,18 +8,19 @@ use crate::report::model::*;
 const LEAKS_SHOWN: usize = 3;
 const HARMLESS_SHOWN: usize = 4;
 const DEVICES_SHOWN: usize = 8;
+/// Beyond this many processes, their devices are summed up by the fullest and the emptiest.
+const DEVICE_USERS_SHOWN: usize = 4;
 
 pub fn text(report: &Report, mut page: Page) -> String {
     for process in report.processes.iter().filter(|process| process.oom.is_some()).take(2) {
         out_of_memory(&mut page, report, process);
     }
     headline(&mut page, report);
-    let groups = groups(report);
-    for (group, number) in groups.iter().take(LEAKS_SHOWN).zip(1..) {
+    for (group, number) in report.groups.iter().take(LEAKS_SHOWN).zip(1..) {
         leak(&mut page, report, group, number);
     }
-    if let Some(rest) = groups.get(LEAKS_SHOWN..).filter(|rest| !rest.is_empty()) {
-        let bytes = rest.iter().flatten().fold(0, |sum, finding| finding.live_bytes.saturating_add(sum));
+    if let Some(rest) = report.groups.get(LEAKS_SHOWN..).filter(|rest| !rest.is_empty()) {
+        let bytes = rest.iter().fold(0, |sum, group| group.total_bytes.saturating_add(sum));
         page.plain(&format!("and {} more, {} in all (see --json)", count(rest.len() as u64), size(bytes)));
     }
     harmless(&mut page, report);
@@ -81,32 +82,9 @@ fn headline(page: &mut Page, report: &Report) {
     page.gap();
 }
 
-/// Leaks that have one fix: the same variable holds them, or they come from the same line.
-fn groups(report: &Report) -> Vec<Vec<&Finding>> {
-    let variable = |finding: &Finding| {
-        let path = &finding.holders.first()?.path;
-        Some(path.split('[').next()?.split(".<cache").next()?.trim_end_matches(".grad_fn").to_owned())
-    };
-    let mut groups: Vec<Vec<&Finding>> = Vec::new();
-    for finding in report.findings.iter().filter(|finding| finding.is_leak) {
-        let related = |other: &&Finding| match (variable(finding), variable(other)) {
-            (Some(own), Some(theirs)) if own == theirs => true,
-            _ => finding.site == other.site && finding.kind == other.kind,
-        };
-        match groups.iter_mut().find(|group| group[0].process == finding.process && group.iter().any(related)) {
-            Some(group) => group.push(finding),
-            None => groups.push(vec![finding]),
-        }
-    }
-    groups
-}
-
-fn leak(page: &mut Page, report: &Report, group: &[&Finding], number: usize) {
-    let first = group[0];
-    let same_space = || group.iter().filter(|finding| finding.space == first.space);
-    let sum = |figure: fn(&Finding) -> Option<u64>| {
-        same_space().filter_map(|finding| figure(finding)).reduce(u64::saturating_add)
-    };
+fn leak(page: &mut Page, report: &Report, group: &Group, number: usize) {
+    let first = &report.findings[group.findings[0]];
+    let others = group.findings[1..].iter().map(|&index| &report.findings[index]);
     let noun = if first.space == "cpu"
         || first.holders.first().is_some_and(|holder| !holder.shapes.is_empty() && first.space != "heap")
     {
@@ -117,33 +95,27 @@ fn leak(page: &mut Page, report: &Report, group: &[&Finding], number: usize) {
     let heading = format!(
         "{number}. {}{} of {}{}, +{}",
         if first.estimated { "about " } else { "" },
-        size(sum(|finding| Some(finding.live_bytes)).unwrap_or(0)),
-        first.space,
-        sum(|finding| finding.count).map(|blocks| format!(" in {}", plural(blocks, noun))).unwrap_or_default(),
-        rate(sum(|finding| finding.bytes_per_step), sum(|finding| finding.bytes_per_second)),
+        size(group.live_bytes),
+        group.space,
+        group.count.map(|blocks| format!(" in {}", plural(blocks, noun))).unwrap_or_default(),
+        rate(group.bytes_per_step, group.bytes_per_second),
     );
-    let identity = &report.processes[first.process].identity;
-    let whose = if report.processes.iter().filter(|process| process.peak_bytes() > 1 << 20).count() > 1 {
-        format!("  ({})", words::process(identity))
-    } else {
-        String::new()
-    };
+    let whose = group.scope.as_ref().map(|scope| format!("  ({scope})")).unwrap_or_default();
     page.line(&[(Tone::Strong, &heading), (Tone::Plain, &whose)]);
+    if let Some(faster) = &group.faster {
+        let who = words::process(&report.processes[faster.process].identity);
+        let (own, usual) = (size(faster.bytes_per_step), size(faster.usual_bytes_per_step));
+        page.field("differs", &format!("{who}: +{own} per step, against {usual} in the others"));
+    }
     match first.kind {
-        Kind::Leak => origin(page, first, same_space().skip(1).copied()),
+        Kind::Leak => origin(page, first, others.filter(|other| other.space == group.space)),
         Kind::Fragmentation => page.field("what", "RSS grows while live bytes stay flat: malloc fragmentation"),
         _ if first.space.starts_with("cuda") => {
             page.field("what", "nvidia-smi's figure grows, and no allocation explains it")
         }
         _ => page.field("what", "RSS grows, and no allocation explains it"),
     }
-    let mut shown: Vec<&Holder> = Vec::new();
-    for finding in same_space() {
-        let largest = finding.holders.first().map_or(0, |holder| holder.bytes);
-        let sizeable = finding.holders.iter().filter(|holder| holder.bytes >= largest / 4);
-        shown.extend(sizeable.filter(|holder| shown.iter().all(|other| other.path != holder.path)).collect::<Vec<_>>());
-    }
-    for (index, holder) in shown.iter().take(3).enumerate() {
+    for (index, holder) in group.holders.iter().take(3).enumerate() {
         page.field(
             if index > 0 {
                 ""
@@ -155,7 +127,7 @@ fn leak(page: &mut Page, report: &Report, group: &[&Finding], number: usize) {
             &words::holder(holder),
         );
     }
-    if shown.is_empty() && first.stack.iter().any(|frame| frame.module.is_none()) {
+    if group.holders.is_empty() && first.stack.iter().any(|frame| frame.module.is_none()) {
         page.field("held by", "no owner found");
     }
     if let Some(shapes) = first.holders.first().and_then(words::shapes) {
@@ -221,10 +193,10 @@ fn native_calls(finding: &Finding) -> Option<String> {
 
 fn harmless(page: &mut Page, report: &Report) {
     let worth_a_line = |finding: &&Finding| {
-        !finding.is_leak
-            && (finding.grown_bytes >= 1 << 20 || report.verdict != Verdict::Leak && !finding.holders.is_empty())
+        finding.grown_bytes >= 1 << 20 || report.verdict != Verdict::Leak && !finding.holders.is_empty()
     };
-    for (index, finding) in report.findings.iter().filter(worth_a_line).take(HARMLESS_SHOWN).enumerate() {
+    let findings = report.not_leaks.iter().map(|group| &report.findings[group.findings[0]]);
+    for (index, finding) in findings.filter(worth_a_line).take(HARMLESS_SHOWN).enumerate() {
         if index == 0 {
             page.gap();
             page.line(&[(Tone::Strong, "Not leaks")]);
@@ -294,21 +266,35 @@ fn out_of_memory(page: &mut Page, report: &Report, process: &ProcessReport) {
     page.gap();
 }
 
+fn devices(report: &Report, row: &mut impl FnMut(&str, &str)) {
+    let users: Vec<_> = report.processes.iter().filter(|process| !process.devices.is_empty()).collect();
+    let mut devices: Vec<_> =
+        users.iter().flat_map(|process| process.devices.iter().map(move |device| (process, device))).collect();
+    let (total, note) = (devices.len(), devices.iter().find_map(|(_, device)| device.note.as_ref()));
+    let summed_up = users.len() > DEVICE_USERS_SHOWN || total > DEVICES_SHOWN;
+    if summed_up {
+        devices.sort_by_key(|(_, device)| std::cmp::Reverse((device.nvml_bytes, device.tensor_bytes)));
+        devices.drain(1..total - 1);
+    }
+    for (process, device) in &devices {
+        let whose = if users.len() > 1 { format!("  ({})", words::process(&process.identity)) } else { String::new() };
+        row(&device.name, &(words::device_sum(device) + &whose));
+    }
+    if summed_up {
+        row("", &format!("the fullest and the emptiest of {}; all: leakline reconcile TRACE", count(total as u64)));
+    }
+    if let Some(note) = note {
+        row("", note);
+    }
+}
+
 fn footer(page: &mut Page, report: &Report) {
     page.gap();
     let mut row = |label: &str, text: &str| page.line(&[(Tone::Faint, &format!("{label:<9}")), (Tone::Plain, text)]);
-    let devices: Vec<_> = report
-        .processes
-        .iter()
-        .flat_map(|process| process.devices.iter().map(move |device| (process, device)))
-        .collect();
-    let several = devices.iter().any(|(process, _)| process.identity.pid != devices[0].0.identity.pid);
-    for (process, device) in devices.iter().take(DEVICES_SHOWN) {
-        let whose = if several { format!("  ({})", words::process(&process.identity)) } else { String::new() };
-        row(&device.name, &(words::device_sum(device) + &whose));
-    }
-    if let Some(note) = devices.iter().find_map(|(_, device)| device.note.as_ref()) {
-        row("", note);
+    devices(report, &mut row);
+    if let Some(odd) = report.odd_ranks.first() {
+        let (own, usual) = (size(odd.peak_bytes), size(odd.usual_bytes));
+        row("differs", &format!("rank {} peaks at {own} of {}, against {usual} in the others", odd.rank, odd.space));
     }
     if let Some(process) = subject(report) {
         if let Some(site) = &process.step_site {
@@ -336,7 +322,7 @@ fn footer(page: &mut Page, report: &Report) {
     let next = match (mark, report.verdict) {
         (Some(mark), _) => format!("     what was alive: leakline live TRACE --at {mark}:1"),
         (None, Verdict::TooShort) => "     what was alive: leakline live TRACE".to_owned(),
-        _ => String::new(),
+        _ => "     pictures: leakline report TRACE --html report.html".to_owned(),
     };
     row("trace", &format!("{traces}{next}"));
 }

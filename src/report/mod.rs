@@ -2,10 +2,12 @@
 
 mod advice;
 mod findings;
+mod groups;
 pub mod live;
 pub mod model;
 mod oom;
 mod overheads;
+mod ranks;
 
 use crate::growth::phases::{self, Clock, LEAST_STEPS, Phase};
 use crate::growth::series::{self, Growth};
@@ -69,7 +71,12 @@ pub fn build(trace: &Trace, options: &Options) -> Result<Report> {
     let damaged = !trace.unreadable.is_empty() || trace.processes.iter().any(|process| process.damage.is_some());
     let partial = damaged || trace.processes.iter().any(|process| process.ending.is_none());
     let traces = trace.paths.iter().map(|path| path.display().to_string()).collect();
+    let jobs = ranks::Jobs::new(&processes);
+    let grouper = groups::Grouper { processes: &processes, findings: &findings, jobs: &jobs };
     Ok(Report {
+        groups: grouper.leaks(),
+        not_leaks: grouper.not_leaks(),
+        odd_ranks: ranks::odd_peaks(&processes, &jobs),
         schema: SCHEMA,
         verdict: overall_verdict(&processes),
         partial,

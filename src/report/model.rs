@@ -23,6 +23,50 @@ pub struct Report {
     pub processes: Vec<ProcessReport>,
     /// Leaks first, largest first.
     pub findings: Vec<Finding>,
+    /// The leaks among the findings, gathered so that each entry has one fix. Largest first.
+    pub groups: Vec<Group>,
+    /// The other findings, each with its like in other processes.
+    pub not_leaks: Vec<Group>,
+    pub odd_ranks: Vec<OddRank>,
+}
+
+/// Findings that are one story. Its figures are those of one space in the process where it is largest.
+#[derive(Serialize)]
+pub struct Group {
+    /// That process's findings, largest first, as indices in `Report::findings`.
+    pub findings: Vec<usize>,
+    pub space: String,
+    pub live_bytes: Bytes,
+    pub count: Option<u64>,
+    pub bytes_per_step: Option<u64>,
+    pub bytes_per_second: Option<u64>,
+    pub holders: Vec<Holder>,
+    /// All that have it, that one first, as indices in `Report::processes`.
+    pub processes: Vec<usize>,
+    pub ranks: Vec<u32>,
+    /// In all those processes and in all spaces.
+    pub total_bytes: Bytes,
+    /// Who has it, in words. Null where there is only one process to speak of.
+    pub scope: Option<String>,
+    pub faster: Option<Faster>,
+}
+
+/// The process in which a shared leak grows much faster than in the median one.
+#[derive(Serialize)]
+pub struct Faster {
+    pub process: usize,
+    pub bytes_per_step: u64,
+    pub usual_bytes_per_step: u64,
+}
+
+/// A rank whose peak is far above the median rank's.
+#[derive(Serialize)]
+pub struct OddRank {
+    pub rank: u32,
+    /// `cuda` stands for whichever device a rank uses.
+    pub space: String,
+    pub peak_bytes: Bytes,
+    pub usual_bytes: Bytes,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Serialize)]
