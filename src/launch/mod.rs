@@ -1,5 +1,6 @@
 //! Starting a program with the shim in it, and staying out of its way.
 
+mod launchers;
 mod program;
 pub mod shim;
 mod signals;
@@ -84,7 +85,8 @@ fn default_folder(command: &[OsString]) -> PathBuf {
 
 impl Run {
     pub fn prepare(recording: &Recording, words: &[OsString]) -> Result<Run> {
-        let warning = program::inspect(&words[0])?;
+        let obstacle = program::inspect(&words[0])?;
+        let warning = launchers::warning(words).or(obstacle);
         // Inside another run, the variable names that run's folder.
         let inherited =
             std::env::var_os(settings::OUT).filter(|out| !out.is_empty() && std::env::var_os(settings::RUN).is_none());
