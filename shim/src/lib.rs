@@ -6,8 +6,10 @@
 
 mod census;
 mod config;
+mod exports;
 mod gauges;
 mod hooks;
+mod installed;
 mod lifecycle;
 mod moments;
 mod python;

@@ -3,7 +3,6 @@
 
 use crate::census::Scope;
 use crate::recorder::attention::Urge;
-use crate::recorder::event::{Event, Kind};
 use crate::stack::{self, Depth};
 use crate::sys::clock::{self, MILLISECOND};
 use crate::sys::{self, lock::Lock, worker::Worker};
@@ -11,7 +10,7 @@ use crate::thread::{self, Thread};
 use crate::{census, config, gauges, lifecycle, python, recorder};
 use leakline_trace::{Account, Failure, Pool, Reason, Record, StackId};
 use std::collections::BTreeMap;
-use std::ffi::{CStr, c_char, c_int};
+use std::ffi::c_int;
 use std::sync::atomic::Ordering::SeqCst;
 use std::sync::atomic::{AtomicBool, AtomicU32, AtomicU64};
 use std::time::Duration;
@@ -157,11 +156,12 @@ fn look_closely() {
     charged(gauges::device::refresh);
 }
 
-pub fn mark(thread: &Thread, name: &str) {
+/// `insist` takes the close look whatever it costs.
+pub fn mark(thread: &Thread, name: &str, insist: bool) {
     if !lifecycle::ensure_recording() {
         return;
     }
-    if deserves_close_look(stack::python_stack(thread, Depth::Native)) {
+    if insist || deserves_close_look(stack::python_stack(thread, Depth::Native)) {
         look_closely();
     }
     thread.with_room(|| recorder::with(|recorder| recorder.mark(name)));
@@ -203,40 +203,4 @@ pub fn shutdown() {
         recorder::with(|recorder| recorder.conclude(Reason::Shutdown));
         lifecycle::close();
     }
-}
-
-/// Marks this moment, with a census.
-///
-/// # Safety
-/// `name` must be a C string.
-#[cfg_attr(not(test), unsafe(no_mangle))]
-pub unsafe extern "C" fn leakline_mark(name: *const c_char) {
-    // SAFETY: the caller's promise.
-    thread::enter(|thread| mark(thread, &unsafe { CStr::from_ptr(name) }.to_string_lossy()));
-}
-
-/// Says that a step begins, in place of the inferred ones.
-#[cfg_attr(not(test), unsafe(no_mangle))]
-pub extern "C" fn leakline_step() {
-    thread::enter(|_| lifecycle::ensure_recording());
-    recorder::send_plain(Event::new(Kind::Step, Pool::Heap, 0));
-}
-
-/// Gives the source of Python code that is in no file, before it runs.
-///
-/// # Safety
-/// Both must be C strings.
-#[cfg_attr(not(test), unsafe(no_mangle))]
-pub unsafe extern "C" fn leakline_source(file: *const c_char, text: *const c_char) {
-    // SAFETY: the caller's promise.
-    let [file, text] = [file, text].map(|string| unsafe { CStr::from_ptr(string) });
-    thread::enter(|_| {
-        recorder::with(|recorder| recorder.journal.sources.give(&file.to_string_lossy(), &text.to_string_lossy()))
-    });
-}
-
-/// Returns once everything so far is in the trace.
-#[cfg_attr(not(test), unsafe(no_mangle))]
-pub extern "C" fn leakline_flush() {
-    thread::enter(|_| lifecycle::ensure_recording().then(recorder::writer::flush_now));
 }

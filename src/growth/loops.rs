@@ -86,12 +86,11 @@ fn role(catalog: &Catalog, owner: NodeId, statement: Option<&LoopStatement>) -> 
     }
 }
 
-/// Heads in the same statement are one loop. Its count is that of its shallowest heads, since a deeper
-/// one may be called more than once a turn; and the highest of those, since a branch may be skipped.
+/// Heads in the same statement are one loop.
 pub fn of(process: &Process) -> Vec<Loop> {
     let catalog = &process.catalog;
     let mut loops = BTreeMap::new();
-    for (&head, (statement, activity)) in &process.loops {
+    for (&head, (leakline_trace::Loop { statement, conditional, .. }, activity)) in &process.loops {
         let owner = statement.as_ref().map_or(head, |statement| statement.owner);
         // Repeats also come from a loop inside one C call, so they count only where nothing else does.
         let Turns { visits, repeats } = activity.turns;
@@ -120,10 +119,13 @@ pub fn of(process: &Process) -> Vec<Loop> {
             calls_model: false,
             calls_backward: false,
         };
-        let rank = (!counts_repeats, std::cmp::Reverse(catalog.chain(head).count()), found.count, head);
         let key = (context(catalog, owner), statement.as_ref().map(|statement| statement.first_line));
         if found.count >= 3 && (statement.is_some() || unquoted) {
-            loops.entry(key).or_insert_with(Vec::new).push((rank, found));
+            loops.entry(key).or_insert_with(Vec::new).push(Head {
+                depth: catalog.chain(head).count(),
+                conditional: *conditional,
+                found,
+            });
         }
     }
     let mut loops: Vec<Loop> = loops.into_values().filter_map(choose_head).collect();
@@ -133,15 +135,24 @@ pub fn of(process: &Process) -> Vec<Loop> {
     loops
 }
 
-/// A shallow head that was seldom reached is only a branch, or the loop's first turns.
-fn choose_head<R: Ord + Copy>(heads: Vec<(R, Loop)>) -> Option<Loop> {
-    let span = |found: &Loop| found.activity.end.work.saturating_sub(found.activity.start.work);
-    let longest = heads.iter().map(|(_, found)| span(found)).max()?;
-    heads
-        .into_iter()
-        .filter(|(_, found)| span(found) >= longest / 2)
-        .max_by_key(|(rank, _)| *rank)
-        .map(|(_, found)| found)
+struct Head {
+    depth: usize,
+    conditional: bool,
+    found: Loop,
+}
+
+/// Two places that every turn passes show every turn. Until a frame has two, the turns may show only
+/// deeper down; past it, a deeper frame may be called more than once a turn.
+fn choose_head(mut heads: Vec<Head>) -> Option<Loop> {
+    heads.sort_by_key(|head| (head.depth, head.found.head));
+    let span = |head: &Head| head.found.activity.end.work.saturating_sub(head.found.activity.start.work);
+    let longest = heads.iter().map(span).max()?;
+    heads.retain(|head| span(head) >= longest / 2);
+    let is_sure =
+        |level: &&[Head]| level.iter().filter(|head| !head.conditional && !head.found.counts_repeats).count() >= 2;
+    let deepest = heads.chunk_by(|a, b| a.depth == b.depth).find(is_sure).map_or(usize::MAX, |level| level[0].depth);
+    let candidates = heads.into_iter().filter(|head| head.depth <= deepest).map(|head| head.found);
+    candidates.rev().max_by_key(|found| (!found.counts_repeats, found.count))
 }
 
 fn mark_model_calls(catalog: &Catalog, loops: &mut [Loop]) {

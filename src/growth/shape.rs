@@ -204,8 +204,8 @@ fn climb(all: &[Rise], start: f64, end: f64, wander: f64) -> Shape {
     }
 
     let at = |share: f64| level_at(rises, first.window.x + length * share);
-    let noise =
-        |from: (f64, f64), to: (f64, f64)| if wander > 0.0 { to.1 + from.1 } else { (to.1 - from.1).abs() }.sqrt();
+    // New samples always count. Old ones do only if they come and go, which shows as wandering.
+    let noise = |from: (f64, f64), to: (f64, f64)| ((to.1 - from.1).abs() + (2.0 * from.1).min(wander * wander)).sqrt();
     let (half, whole) = (at(0.5), at(1.0));
     if whole.0 - half.0 < SIGNIFICANCE * noise(half, whole) {
         return if whole.0 - half.0 < total / 8.0 { stopped() } else { Shape::Faint };

@@ -7,8 +7,9 @@ const WORTH_SHOWING: u64 = 200 << 20;
 
 /// It draws only on a terminal, and clears itself.
 pub fn bar(label: &'static str, bytes: u64) -> ProgressBar {
-    let Some(style) =
-        ProgressStyle::with_template("leakline: {msg} {wide_bar} {percent}%").ok().filter(|_| bytes >= WORTH_SHOWING)
+    // An analysis in the background shares its terminal with a running program or a live view.
+    let wanted = bytes >= WORTH_SHOWING && std::thread::current().name() != Some("background");
+    let Some(style) = ProgressStyle::with_template("leakline: {msg} {wide_bar} {percent}%").ok().filter(|_| wanted)
     else {
         return ProgressBar::hidden();
     };

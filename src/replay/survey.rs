@@ -38,7 +38,7 @@ pub struct Process {
     pub file: ProcessFile,
     pub header: Header,
     pub catalog: Catalog,
-    pub loops: FxHashMap<NodeId, (Option<LoopStatement>, Activity)>,
+    pub loops: FxHashMap<NodeId, (Loop, Activity)>,
     /// Calls of `leakline.step()`.
     pub steps: Activity,
     /// The last checkpoint before any work, and the last of all.
@@ -117,9 +117,7 @@ impl Process {
     pub fn learn(&mut self, record: Record) {
         match self.catalog.learn(record) {
             Some(Record::Header(header)) => self.header = header,
-            Some(Record::Loop(Loop { node, statement })) => {
-                drop(self.loops.insert(node, (statement, Activity::default())))
-            }
+            Some(Record::Loop(head)) => drop(self.loops.insert(head.node, (head, Activity::default()))),
             Some(Record::Checkpoint(checkpoint)) => self.checkpoint(checkpoint),
             Some(Record::Peak(peak)) => {
                 let summary = self.spaces.entry(peak.space).or_default();
@@ -145,7 +143,7 @@ impl Process {
         self.ending = None;
         self.steps.advance(Turns { visits: checkpoint.steps, repeats: 0 }, previous);
         for (node, turns) in checkpoint.turns {
-            self.loops.entry(node).or_default().1.advance(turns, previous);
+            self.loops.entry(node).and_modify(|(_, activity)| activity.advance(turns, previous));
         }
         for (space, level) in checkpoint.levels {
             let summary = self.spaces.entry(space).or_default();

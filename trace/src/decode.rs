@@ -43,6 +43,11 @@ pub struct Decoder<R> {
     offset: u64,
 }
 
+/// A record without its framing.
+pub fn body(bytes: &[u8]) -> Option<Record> {
+    postcard::from_bytes(bytes).ok()
+}
+
 fn u32_at(bytes: &[u8], at: usize) -> Option<u32> {
     Some(u32::from_le_bytes(bytes.get(at..at + 4)?.try_into().ok()?))
 }
@@ -78,7 +83,7 @@ impl<R: Read> Decoder<R> {
         let body = u32_at(&self.records, self.position)
             .and_then(|length| self.records.get(start..start + length as usize))
             .ok_or(Error::Damaged { offset: self.offset })?;
-        let record = postcard::from_bytes(body).map_err(|_| Error::Damaged { offset: self.offset })?;
+        let record = self::body(body).ok_or(Error::Damaged { offset: self.offset })?;
         self.position = start + body.len();
         Ok(Some(record))
     }

@@ -7,6 +7,11 @@ pub fn preamble() -> Vec<u8> {
     [&MAGIC[..], &VERSION.to_le_bytes()].concat()
 }
 
+/// A record without its framing.
+pub fn body(record: &Record) -> Option<Vec<u8>> {
+    postcard::to_allocvec(record).ok()
+}
+
 /// A whole file, for those that are written in one go.
 pub fn file<'a>(records: impl IntoIterator<Item = &'a Record>) -> Vec<u8> {
     let mut encoder = Encoder::default();
@@ -31,7 +36,7 @@ const CHUNK_TARGET: usize = 1 << 20;
 impl Encoder {
     /// Returns the record's size before compression, or 0 for one too large for any chunk.
     pub fn push(&mut self, record: &Record) -> usize {
-        let Ok(body) = postcard::to_allocvec(record) else { return 0 };
+        let Some(body) = body(record) else { return 0 };
         if body.len() > MAX_CHUNK_BYTES - 2 * CHUNK_TARGET {
             return 0;
         }

@@ -17,21 +17,6 @@ fn installed_package(path: &str) -> Option<&str> {
     after.split('/').next()
 }
 
-/// Whether `path` belongs to a package that was installed into a folder of any name
-/// (`pip install --target`). Needs the disk, so only the shim asks.
-pub fn is_installed(path: &str) -> bool {
-    let records_install = |folder: &str, package: &str| {
-        std::fs::read_dir(folder).into_iter().flatten().take(4096).flatten().any(|entry| {
-            entry.file_name().as_encoded_bytes().ends_with(b".dist-info")
-                && std::fs::read_to_string(entry.path().join("RECORD"))
-                    .is_ok_and(|record| record.lines().any(|line| line.split(['/', ',']).next() == Some(package)))
-        })
-    };
-    path.rmatch_indices('/')
-        .map(|(at, _)| (&path[..at], path[at + 1..].split('/').next().unwrap_or_default()))
-        .any(|(folder, package)| !folder.is_empty() && records_install(folder, package))
-}
-
 fn in_standard_library(path: &str) -> bool {
     path.match_indices("/python3").any(|(at, _)| {
         let version = path[at + "/python3".len()..].split('/').next().unwrap_or_default();

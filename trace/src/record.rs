@@ -153,6 +153,8 @@ data! {
         pub node: NodeId,
         /// The nearest `for` or `while` around it or around a caller, where the source shows one.
         pub statement: Option<LoopStatement>,
+        /// It stands in a branch, so a turn may pass it by.
+        pub conditional: bool,
     }
 
     pub struct LoopStatement {

@@ -17,6 +17,8 @@ pub type NodeId = u32;
 const MAX_NODES: usize = 2_000_000;
 /// One huge container must not use up the time that all the others need.
 const MAX_CHILDREN: usize = 250_000;
+/// A graph node's vector of edges lies within this many words of its start.
+const EDGES_WITHIN: usize = 20;
 /// Containers from this length up are reported even when they hold no recorded block.
 pub const LONG: usize = 256;
 
@@ -326,8 +328,11 @@ impl Graph {
         let (start, words) = self.torch.contents(node);
         self.own(self.targets.at(start), None);
         self.link_all(&words, false);
-        let elements = self.torch.vector_elements(&words);
-        self.link_all(&elements, true);
+        // The edges come before any field that could hold stale bytes.
+        let (head, rest) = words.split_at(words.len().min(EDGES_WITHIN));
+        let (edges, saved) = (self.torch.vector_elements(head), self.torch.vector_elements(rest));
+        self.link_all(&edges, true);
+        self.link_all(&saved, false);
         if self.torch.class_of(node) == torch::Class::PythonNode
             && let Some(context) = words.iter().copied().find(|&word| self.is_context(word))
         {

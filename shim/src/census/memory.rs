@@ -1,11 +1,13 @@
 //! Reads C++ objects through the kernel. Threads without the GIL may free them at any moment, and a
 //! read that fails or is stale must cost no more than a missed holder.
 
-use crate::sys::{self, PAGE};
+use crate::sys;
 use std::fs::File;
 use std::os::unix::fs::FileExt;
 
-const SLOTS: usize = 512;
+/// Objects lie far apart, so reading whole pages would mostly copy what is not needed.
+const PAGE: usize = 1024;
+const SLOTS: usize = 2039;
 
 pub struct Memory {
     /// The page in each slot, and whether it could be read.

@@ -297,7 +297,7 @@ impl Walker<'_> {
         Holder {
             path: chain.iter().rev().map(|path| path.name.as_str()).collect(),
             hold: end.hold,
-            library: end.tier != Tier::User,
+            library: end.tier > Tier::Receiver,
             container: chain.iter().filter_map(|path| path.container.clone()).max_by_key(|container| container.length),
             claims,
         }

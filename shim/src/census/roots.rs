@@ -4,15 +4,17 @@ use super::graph::{Graph, NodeId};
 use crate::python::api::{Api, Object, tuple_items, type_of};
 use crate::python::frames::{self, RawFrame, TAG_BITS};
 use crate::python::layout::object;
+use crate::stack::table::TABLE;
 use crate::sys::read;
 use leakline_trace::Hold;
-use leakline_trace::origin::{self, Origin};
 use std::rc::Rc;
 
 /// In the order in which they get to name an object.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Tier {
     User,
+    /// A method's `self`, which names an object only if no variable does.
+    Receiver,
     LibraryModule,
     /// From here on, roots name only what nothing before them has reached.
     LibraryFrame,
@@ -63,7 +65,7 @@ pub unsafe fn unwrap_cell(api: &Api, value: Object) -> Object {
 /// Finds the roots of each tier in turn and walks from them, so that the user's come first if time runs out.
 pub fn find(graph: &mut Graph, tiers: &[Tier]) -> Vec<Root> {
     let api = graph.api;
-    let is_own = |file: &str| origin::of_python_file(file) == Origin::User;
+    let is_own = |file: &str| TABLE.lock().installed.is_users_file(file);
     let (mut modules, mut running) = (Vec::new(), Vec::new());
     // SAFETY: see `Graph::new`. With the GIL held, other threads' frames stand still.
     unsafe {
@@ -88,6 +90,9 @@ pub fn find(graph: &mut Graph, tiers: &[Tier]) -> Vec<Root> {
     let mut roots = Vec::new();
     for &tier in tiers {
         let mut add = |scope: &Rc<str>, variable: Object, value: Object| {
+            // SAFETY: as above.
+            let is_receiver = tier == Tier::User && unsafe { api.text(variable) }.is_some_and(|name| name == "self");
+            let tier = if is_receiver { Tier::Receiver } else { tier };
             let root = |node| Root { scope: scope.clone(), variable, node, tier, hold: Hold::Reference };
             roots.extend((value != 0).then(|| graph.add(value)).flatten().map(root));
         };

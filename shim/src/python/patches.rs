@@ -113,7 +113,7 @@ unsafe fn wrap_torch(api: &Api, dict: Object) {
     unsafe extern "C-unwind" fn empty_cache<const WHICH: usize>(a: usize, b: usize, c: usize, d: usize) -> Object {
         // SAFETY: Python's own call.
         let result = unsafe { EMPTY_CACHE[WHICH].call([a, b, c, d]) };
-        thread::enter(|thread| moments::mark(thread, "empty_cache"));
+        thread::enter(|thread| moments::mark(thread, "empty_cache", false));
         result
     }
 

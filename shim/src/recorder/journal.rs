@@ -8,7 +8,7 @@ use leakline_trace::blocks::{BlockEvent, Packer};
 use leakline_trace::encode::Encoder;
 use leakline_trace::origin::{self, Origin};
 use leakline_trace::{CodeId, Frame, Loop, LoopStatement, ModuleId, NodeId, Record, Source, StackId};
-use rustc_hash::{FxHashMap, FxHashSet};
+use rustc_hash::FxHashSet;
 
 const QUOTED_AROUND: u32 = 2;
 
@@ -43,7 +43,6 @@ pub struct Journal {
     modules: Written,
     loops: Written,
     quoted: FxHashSet<(CodeId, u32)>,
-    installed: FxHashMap<String, bool>,
 }
 
 impl Journal {
@@ -134,17 +133,10 @@ impl Journal {
         }
     }
 
-    fn is_installed(&mut self, path: &str) -> bool {
-        if self.installed.len() > 4096 {
-            self.installed.clear();
-        }
-        *self.installed.entry(path.to_owned()).or_insert_with(|| path.starts_with('/') && origin::is_installed(path))
-    }
-
     fn define_line(&mut self, id: CodeId, line: u32) {
         let Some(code) = CODES.get(id.0) else { return };
         let looks_own = origin::of_python_file(&code.file) == Origin::User;
-        let installed = looks_own && self.is_installed(&code.file);
+        let installed = looks_own && table::TABLE.lock().installed.contains(&code.file);
         if self.codes.insert(id.0) {
             self.write(&Record::Code { id, file: code.file.clone(), function: code.function.clone(), installed });
         }
@@ -162,7 +154,8 @@ impl Journal {
     fn define_module(&mut self, id: ModuleId) {
         if let Some(module) = MODULES.get(id.0).filter(|_| self.modules.insert(id.0)) {
             let path = String::from_utf8_lossy(&module.path);
-            let installed = origin::of_native_module(&path) == Origin::User && self.is_installed(&path);
+            let installed =
+                origin::of_native_module(&path) == Origin::User && table::TABLE.lock().installed.contains(&path);
             self.write(&Record::Module { id, path: module.path.clone(), build_id: module.build_id.clone(), installed });
         }
     }
@@ -178,7 +171,12 @@ impl Journal {
             let (lines, text) = self.sources.get(&code.file)?.loop_around(line, code.first_line)?;
             Some(LoopStatement { owner, first_line: *lines.start(), last_line: *lines.end(), text: text.to_owned() })
         });
-        self.write(&Record::Loop(Loop { node, statement }));
+        let conditional = chain(node).next().is_some_and(|(_, node)| {
+            let Frame::Python { code, line, .. } = node.frame else { return false };
+            let source = CODES.get(code.0).and_then(|code| Some((self.sources.get(&code.file)?, code.first_line)));
+            source.is_some_and(|(source, function_line)| source.is_conditional(line, function_line))
+        });
+        self.write(&Record::Loop(Loop { node, statement, conditional }));
     }
 }
 

@@ -19,6 +19,7 @@ pub struct Sources {
 pub struct Source {
     lines: Vec<String>,
     loops: Vec<RangeInclusive<u32>>,
+    branches: Vec<RangeInclusive<u32>>,
 }
 
 impl Sources {
@@ -101,19 +102,28 @@ impl Source {
     fn parse(text: &str) -> Source {
         let statements = statements(text);
         let indent = |statement: &Statement| statement.code.len() - statement.code.trim_start().len();
-        let mut loops = Vec::new();
+        let (mut loops, mut branches) = (Vec::new(), Vec::new());
         for (index, statement) in statements.iter().enumerate() {
             let mut words =
                 statement.code.split(|c: char| !c.is_alphanumeric() && c != '_').filter(|word| !word.is_empty());
             let leading = words.clone().find(|&word| word != "async");
-            if matches!(leading, Some("for" | "while")) {
+            let with_body = || {
                 let body = statements[index + 1..].iter().take_while(|inner| indent(inner) > indent(statement));
-                loops.push(*statement.lines.start()..=*body.last().unwrap_or(statement).lines.end());
+                *statement.lines.start()..=*body.last().unwrap_or(statement).lines.end()
+            };
+            if matches!(leading, Some("if" | "elif" | "else" | "except" | "case")) {
+                branches.push(with_body());
+            } else if matches!(leading, Some("for" | "while")) {
+                loops.push(with_body());
             } else if words.any(|word| word == "for") {
                 loops.push(statement.lines.clone());
             }
         }
-        Source { lines: text.lines().map(|line| line.trim_end().chars().take(MAX_LINE).collect()).collect(), loops }
+        Source {
+            lines: text.lines().map(|line| line.trim_end().chars().take(MAX_LINE).collect()).collect(),
+            loops,
+            branches,
+        }
     }
 
     /// The number of the first line, and the lines around `line`.
@@ -121,6 +131,12 @@ impl Source {
         let first = line.saturating_sub(around).max(1);
         let lines = self.lines.get(first as usize - 1..((line + around) as usize).min(self.lines.len()))?;
         Some((first, lines.to_vec()))
+    }
+
+    /// Whether `line` stands in a branch within its loop or, outside any loop, within its function.
+    pub fn is_conditional(&self, line: u32, function_line: u32) -> bool {
+        let start = self.loop_around(line, function_line).map_or(function_line, |(lines, _)| *lines.start());
+        self.branches.iter().any(|branch| *branch.start() > start && branch.contains(&line))
     }
 
     /// The innermost loop or comprehension around `line`, in a function that begins at `function_line`.

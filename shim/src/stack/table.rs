@@ -2,10 +2,11 @@
 //! detail, so that a program which makes code without end cannot make the shim grow.
 
 use crate::config;
+use crate::installed::Installed;
 use crate::python::frames::{CodeInfo, RawFrame};
 use crate::sys::{elf, lock::Lock, slab::Slab};
 use hashbrown::HashTable;
-use leakline_trace::origin::{self, IMPORT_FILE, Origin};
+use leakline_trace::origin::IMPORT_FILE;
 use leakline_trace::{CodeId, Frame, ModuleId, NodeId, StackId};
 use rustc_hash::{FxBuildHasher, FxHashMap};
 use std::hash::{BuildHasher, Hash};
@@ -49,6 +50,7 @@ pub static TABLE: Lock<Table> = Lock::new(Table {
     stacks: Index(HashTable::new(), &STACKS),
     by_address: FxHashMap::with_hasher(FxBuildHasher),
     short_lived_codes: 0,
+    installed: Installed::new(),
 });
 
 const MAX_CODES: usize = 1 << 15;
@@ -94,6 +96,7 @@ pub struct Table {
     stacks: Index<Stack>,
     by_address: FxHashMap<usize, KnownCode>,
     short_lived_codes: usize,
+    pub installed: Installed,
 }
 
 impl Table {
@@ -128,7 +131,7 @@ impl Table {
         for raw in innermost_first.collect::<Vec<_>>().into_iter().rev() {
             let known = *self.by_address.entry(raw.code).or_insert_with(|| {
                 let file = raw.code_info().file;
-                let user = origin::of_python_file(&file) == Origin::User && file != "<string>";
+                let user = self.installed.is_users_file(&file) && file != "<string>";
                 KnownCode { id: None, user, importer: file.starts_with("<frozen importlib") }
             });
             if importing && !known.user {

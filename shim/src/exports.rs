@@ -1,0 +1,52 @@
+//! What a program can ask of the shim. The `leakline` Python module finds these with `dlsym`.
+
+use crate::recorder::event::{Event, Kind};
+use crate::{lifecycle, moments, recorder, thread};
+use leakline_trace::Pool;
+use std::ffi::{CStr, c_char};
+
+/// Marks this moment, with a census unless they have come too often.
+///
+/// # Safety
+/// `name` must be a C string.
+#[cfg_attr(not(test), unsafe(no_mangle))]
+pub unsafe extern "C" fn leakline_mark(name: *const c_char) {
+    // SAFETY: the caller's promise.
+    thread::enter(|thread| moments::mark(thread, &unsafe { CStr::from_ptr(name) }.to_string_lossy(), false));
+}
+
+/// Marks this moment, always with a census.
+///
+/// # Safety
+/// `name` must be a C string.
+#[cfg_attr(not(test), unsafe(no_mangle))]
+pub unsafe extern "C" fn leakline_inspect(name: *const c_char) {
+    // SAFETY: the caller's promise.
+    thread::enter(|thread| moments::mark(thread, &unsafe { CStr::from_ptr(name) }.to_string_lossy(), true));
+}
+
+/// Says that a step begins, in place of the inferred ones.
+#[cfg_attr(not(test), unsafe(no_mangle))]
+pub extern "C" fn leakline_step() {
+    thread::enter(|_| lifecycle::ensure_recording());
+    recorder::send_plain(Event::new(Kind::Step, Pool::Heap, 0));
+}
+
+/// Gives the source of Python code that is in no file, before it runs.
+///
+/// # Safety
+/// Both must be C strings.
+#[cfg_attr(not(test), unsafe(no_mangle))]
+pub unsafe extern "C" fn leakline_source(file: *const c_char, text: *const c_char) {
+    // SAFETY: the caller's promise.
+    let [file, text] = [file, text].map(|string| unsafe { CStr::from_ptr(string) });
+    thread::enter(|_| {
+        recorder::with(|recorder| recorder.journal.sources.give(&file.to_string_lossy(), &text.to_string_lossy()))
+    });
+}
+
+/// Returns once everything so far is in the trace.
+#[cfg_attr(not(test), unsafe(no_mangle))]
+pub extern "C" fn leakline_flush() {
+    thread::enter(|_| lifecycle::ensure_recording().then(recorder::writer::flush_now));
+}
