@@ -3,6 +3,7 @@
 They last for a module, so that one traced run can serve many tests.
 """
 
+import shutil
 from pathlib import Path
 
 import pytest
@@ -10,7 +11,7 @@ import pytest
 pytest.register_assert_rewrite("support")
 
 from support import BINARY  # noqa: E402
-from support.commands import Leakline, compile_c  # noqa: E402
+from support.commands import Leakline, compile_c, execute  # noqa: E402
 from support.gpu import Gpu  # noqa: E402
 
 collect_ignore = ["corpus", "gpu", "hazards", "programs"]
@@ -37,3 +38,18 @@ def gpu(tmp_path_factory):
 def cc(tmp_path_factory):
     """`cc("leak.c", *flags)` compiles a file, by default of tests/programs, and returns the result."""
     return lambda source, *flags: compile_c(source, tmp_path_factory.mktemp("cc") / Path(source).stem, *flags)
+
+
+@pytest.fixture
+def mounted(tmp_path):
+    """`mounted("size=64k")` gives a leakline that alone sees a new tmpfs with these options, and its folder."""
+    folder, private = tmp_path / "mount", ["unshare", "--user", "--map-root-user", "--mount"]
+    folder.mkdir()
+
+    def mount(options):
+        prefix = [*private, "sh", "-c", f'mount -t tmpfs -o {options} tmpfs "$0" && exec "$@"', folder]
+        if not shutil.which("unshare") or execute([*prefix, "true"], status=None).returncode:
+            pytest.skip("this system refuses a private mount")
+        return Leakline(tmp_path, prefix), folder
+
+    return mount

@@ -1,0 +1,94 @@
+# The set-up that the scripts share. Source it from a script that has `set -eu`; it moves to the repository's root.
+# Downloads go to $LEAKLINE_CACHE, outside the checkout, so that every clone shares them.
+
+cd "$(dirname "$0")/.."
+cache=${LEAKLINE_CACHE:-${XDG_CACHE_HOME:-$HOME/.cache}/leakline-env}
+venv=$cache/venv
+# Without cached bytecode, every `import torch` compiles thousands of files again.
+unset PYTHONDONTWRITEBYTECODE
+
+say() { echo "== $*" >&2; }
+fail() { echo "$0: $*" >&2; exit 2; }
+have() { command -v "$1" >/dev/null 2>&1; }
+
+# Sets $LEAKLINE to a release build, unless it names a binary already.
+build_leakline() {
+    if [ -z "${LEAKLINE:-}" ]; then
+        have cargo || fail "cargo was not found; install Rust from https://rustup.rs"
+        have "${CC:-cc}" || fail "no C compiler was found; install gcc or set CC"
+        say "building leakline"
+        cargo build --release --locked
+        LEAKLINE=${CARGO_TARGET_DIR:-$PWD/target}/release/leakline
+    fi
+    export LEAKLINE
+}
+
+# Prints an interpreter that torch 2.11 has wheels for, 3.12 if there is one.
+find_python() {
+    for minor in 12 13 11 10 14; do
+        for candidate in "python3.$minor" "${PYENV_ROOT:-$HOME/.pyenv}/versions/3.$minor".*/bin/python3 python3; do
+            "$candidate" -c "import sys; assert sys.version_info[:2] == (3, $minor); print(sys.executable)" \
+                2>/dev/null && return
+        done
+    done
+    fail "torch 2.11 needs Python 3.10 to 3.14, and none was found; install one or set PYTHON"
+}
+
+# Sets $uv, installing it with the interpreter $1 if the machine has none.
+find_uv() {
+    uv=uv
+    uv --version >/dev/null 2>&1 && return
+    uv=$cache/uv/bin/uv
+    [ -x "$uv" ] && return
+    say "installing uv"
+    "$1" -m pip install --quiet --upgrade --target "$cache/uv" uv ||
+        { "$1" -m venv "$cache/uv" && "$cache/uv/bin/pip" install --quiet uv; } ||
+        fail "$1 has neither pip nor venv; install one of them, or uv"
+}
+
+# Installs the packages given into the shared environment, and puts that first on PATH.
+python_packages() {
+    mkdir -p "$cache"
+    if "$venv/bin/python" -c '' 2>/dev/null; then
+        find_uv "$venv/bin/python"
+    else
+        python=${PYTHON:-$(find_python)}
+        find_uv "$python"
+        rm -rf "$venv"
+        "$uv" venv --quiet --seed --python "$python" "$venv"
+    fi
+    if "$uv" pip install --dry-run --offline --python "$venv" "$@" 2>&1 | grep -q "Would make no changes"; then :; else
+        say "installing Python packages in $venv (torch is a download of about 3 GB)"
+        "$uv" pip install --compile-bytecode --python "$venv" "$@"
+    fi
+    export PATH="$venv/bin:$PATH"
+}
+
+# Installs what some tests need and the others do not. Those tests skip, with a reason, where this cannot.
+debian_packages() {
+    have apt-get && [ "$(id -u)" = 0 ] || return 0
+    missing=
+    for package in "$@"; do
+        dpkg-query -W -f '${Status}' "$package" 2>/dev/null | grep -q "ok installed" || missing="$missing $package"
+    done
+    [ -n "$missing" ] || return 0
+    say "installing$missing"
+    apt-get update -qq || true
+    for package in $missing; do
+        DEBIAN_FRONTEND=noninteractive apt-get install -qq -y --no-install-recommends "$package" >/dev/null ||
+            say "$package could not be installed; its tests will skip"
+    done
+}
+
+# Adds the newest Pythons to PATH, last. The tests find the others there and in pyenv.
+newest_pythons() {
+    for version in 3.14 3.15; do
+        prefix=$cache/python$version
+        if [ ! -x "$prefix/bin/python$version" ] && ! "python$version" -c '' 2>/dev/null && have micromamba; then
+            say "installing Python $version"
+            micromamba create --quiet -y -p "$prefix" -c conda-forge "python=$version" >/dev/null ||
+                say "Python $version could not be installed; its tests will skip"
+        fi
+        export PATH="$PATH:$prefix/bin"
+    done
+}

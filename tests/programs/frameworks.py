@@ -1,0 +1,60 @@
+"""frameworks.py NAME: leaks 1 MiB of device memory a step, through a library that needs a real GPU."""
+
+import sys
+
+STEPS, FLOATS = 200, 1 << 18
+kept = []
+
+
+def cudnn():
+    import torch
+
+    torch.backends.cudnn.benchmark = True
+    layer = torch.nn.Conv2d(16, 16, 3, padding=1).cuda()
+    for _ in range(STEPS):
+        output = layer(torch.randn(4, 16, 64, 64, device="cuda"))  # site: cudnn
+        output.sum().backward()
+        kept.append(output.detach())
+
+
+def graphs():
+    import torch
+
+    source, graph = torch.ones(FLOATS, device="cuda"), torch.cuda.CUDAGraph()
+    with torch.cuda.graph(graph):
+        result = source * 2 + 1
+    for _ in range(STEPS):
+        graph.replay()
+        kept.append(result.clone())  # site: graphs
+        total = result.sum().item()
+    assert total == 3 * FLOATS
+
+
+def compiled():
+    import torch
+
+    function = torch.compile(lambda x: x.sin() * 2 + 1)
+    for _ in range(STEPS):
+        source = torch.randn(FLOATS, device="cuda")
+        kept.append(function(source))  # site: compiled
+
+
+def jax():
+    import jax.numpy as jnp
+
+    for step in range(STEPS):
+        source = jnp.full(FLOATS, step, jnp.float32).block_until_ready()
+        kept.append((source * 2).block_until_ready())  # site: jax
+
+
+def cupy():
+    import cupy
+
+    for step in range(STEPS):
+        source = cupy.full(FLOATS, step, cupy.float32)
+        kept.append(source * 2)  # site: cupy
+
+
+globals()[sys.argv[1]]()
+if "torch" in sys.modules:
+    print([sys.modules["torch"].cuda.memory_allocated(), sys.modules["torch"].cuda.memory_reserved()])

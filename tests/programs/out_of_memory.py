@@ -1,0 +1,68 @@
+"""out_of_memory.py CAUSE: fills the GPU in one of four ways and dies of it, or survives. Prints what it asked for."""
+
+import subprocess
+import sys
+
+import torch
+
+MIB = 1 << 20
+NEIGHBOUR = """
+import ctypes, sys
+cuda, context, address = ctypes.CDLL("libcuda.so.1"), ctypes.c_void_p(), ctypes.c_uint64()
+assert not (cuda.cuInit(0) or cuda.cuDevicePrimaryCtxRetain(ctypes.byref(context), 0) or cuda.cuCtxSetCurrent(context))
+assert not cuda.cuMemAlloc_v2(ctypes.byref(address), ctypes.c_size_t(int(sys.argv[1])))
+print(flush=True)
+sys.stdin.read()
+"""
+FREE = torch.cuda.mem_get_info()[0]
+
+
+def share(fraction):
+    return int(FREE * fraction) // (2 * MIB) * 2 * MIB
+
+
+def ask(size):
+    print(size)
+    return torch.empty(size, dtype=torch.uint8, device="cuda")  # site: ask
+
+
+def leak():
+    history = []
+    while True:
+        scratch = torch.empty(1000, device="cuda")
+        history.append(ask(share(0.01)))
+        del scratch
+
+
+def fragmentation():
+    segments = [ask(share(0.1)) for _ in range(9)]
+    del segments
+    pins, fillers = [], []
+    for _ in range(9):
+        pins.append(torch.empty(2 * MIB, dtype=torch.uint8, device="cuda"))  # site: pin
+        fillers.append(ask(share(0.1) - 2 * MIB))
+    del fillers
+    ask(share(0.3))
+
+
+def other_process():
+    command = [sys.executable, "-c", NEIGHBOUR, str(share(0.75))]
+    with subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE) as neighbour:
+        neighbour.stdout.readline()
+        ask(share(0.4))
+
+
+def too_large():
+    weights = ask(share(0.5))
+    return weights, ask(share(0.7))
+
+
+def survived():
+    for fraction in (8, 4, 2, 0.5):
+        try:
+            return ask(share(fraction))
+        except torch.cuda.OutOfMemoryError:
+            pass
+
+
+globals()[sys.argv[1].replace("-", "_")]()

@@ -1,0 +1,59 @@
+"""`leakline check` answers with its exit status."""
+
+import sys
+
+import pytest
+
+from support import EXAMPLES, PROGRAMS
+from support.reports import leaks, near
+
+PASSED, FAILED, BAD_USAGE, CANNOT_JUDGE, COMMAND_FAILED = 0, 1, 2, 3, 4
+
+
+@pytest.fixture(scope="module")
+def traces(leakline):
+    shapes = {"leaking": "leak", "healthy": "full_window", "short": "short"}
+    return {name: leakline.python("shapes.py", shape).trace for name, shape in shapes.items()}
+
+
+@pytest.mark.parametrize(
+    ("trace", "flags", "status", "reason"),
+    [
+        ("healthy", [], PASSED, "passed"),
+        ("leaking", [], FAILED, "leaks"),
+        ("short", [], CANNOT_JUDGE, "too short"),
+        ("leaking", ["--max-growth", "200k"], PASSED, "passed"),
+        ("leaking", ["--max-growth", "50 kB"], FAILED, "leaks"),
+        ("leaking", ["--max-growth", "10M/h"], FAILED, "leaks"),
+        ("leaking", ["--max-growth", "100 GiB/s"], PASSED, "passed"),
+        ("healthy", ["--max-growth", "16"], CANNOT_JUDGE, "--exact"),
+        ("healthy", ["--max-peak", "1.5 GiB"], PASSED, "passed"),
+        ("healthy", ["--max-peak", "2MB"], FAILED, "peaked"),
+        ("healthy", ["--max-peak", "lots"], BAD_USAGE, "not a size"),
+    ],
+)
+def test_an_existing_trace(leakline, traces, trace, flags, status, reason):
+    assert reason in leakline("check", traces[trace], *flags, status=status).stderr
+
+
+@pytest.mark.parametrize("command", [["sh", "-c", "exit 7"], ["sh", "-c", "kill -9 $$"], ["no-such-command"]])
+def test_a_command_that_fails(leakline, command):
+    leakline("check", "--", *command, status=COMMAND_FAILED)
+
+
+def test_a_command_that_leaks(leakline):
+    done = leakline("check", "--", sys.executable, PROGRAMS / "shapes.py", "leak", status=FAILED)
+    assert "shapes.py" in done.stdout + done.stderr
+
+
+REGRESSION_TEST = ["--exact", "--max-growth", "16", "--", sys.executable, EXAMPLES / "pooling_regression.py"]
+
+
+@pytest.mark.parametrize("threads", [1, 4])
+def test_a_healthy_pooling_loop_passes_a_budget_of_16_bytes(leakline, threads):
+    leakline("check", *REGRESSION_TEST, "--threads", threads, status=PASSED)
+
+
+def test_64_bytes_a_call_fail_it_and_the_line_is_named(leakline):
+    (leak,) = leaks(leakline.json("check", *REGRESSION_TEST, "--leak", 64, status=FAILED))
+    assert leak["source"]["text"] == "malloc(args.leak)" and near(leak["bytes_per_step"], 64)

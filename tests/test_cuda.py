@@ -1,0 +1,215 @@
+"""CUDA tests that hold on any GPU.
+
+scripts/gpu-check runs them on real hardware, where pytest may be missing: they take only `gpu`, and skip by SkipTest.
+"""
+
+import importlib.util
+import shutil
+from unittest import SkipTest
+
+from support import EXAMPLES, KIB, MIB, PROGRAMS
+from support.accounting import PARTS, compare
+from support.commands import execute
+from support.reports import finding_at, is_at, kept_by, leaks, live_at, live_sites, near, paths, summary
+
+
+def accounts_close(gpu, env, caching=True):
+    machine = gpu.having(env | {"CUDA_VISIBLE_DEVICES": "1,0"} if not gpu.real else env, devices=2, cudnn_handle_mib=3)
+    run = machine.python("accounting.py")
+    compare(machine, run, caching, nvml_indices=(1, 0))
+    live = run.live()
+    assert live_at(live, "accounting.py", "direct", "cuda:0")["bytes"] == 6 * MIB
+    assert live_at(live, "accounting.py", "pinned", "pinned")["bytes"] == 4 * MIB
+    assert paths(live_at(live, "accounting.py", "kept", "cuda:0")) == ["__main__.kept[*]"]
+    return run
+
+
+def test_default_allocator_to_the_byte(gpu):
+    run = accounts_close(gpu, {})
+    counted = {moment: figures["devices"][0] for moment, figures in run.printed().items()}
+    device = run.reconcile("cached")["processes"][0]["devices"][0]
+    assert device["cache"]["releasable_bytes"] == counted["cached"]["reserved"] - counted["emptied"]["reserved"]
+    assert device["cache"]["pinned_bytes"] == counted["emptied"]["reserved"] - counted["emptied"]["allocated"]
+    assert any(is_at(pin["site"], "accounting.py", "kept") for pin in device["cache"]["pinned_by"])
+    assert any("cublas" in library["name"].lower() for library in device["libraries"]), device["libraries"]
+
+
+def test_expandable_segments_to_the_byte(gpu):
+    accounts_close(gpu, {"PYTORCH_CUDA_ALLOC_CONF": "expandable_segments:True"})
+
+
+def test_cuda_malloc_async_to_the_byte(gpu):
+    accounts_close(gpu, {"PYTORCH_CUDA_ALLOC_CONF": "backend:cudaMallocAsync"})
+
+
+def test_no_caching_to_the_byte(gpu):
+    accounts_close(gpu, {"PYTORCH_NO_CUDA_MEMORY_CACHING": "1"}, caching=False)
+
+
+def test_a_leaking_training_loop(gpu):
+    report = gpu.python("training.py", "cuda", "local").report()
+    leak = finding_at(report, "training.py", "forward", "cuda:0")
+    assert leaks(report) == [leak] and near(leak["bytes_per_step"], 128 * KIB), summary(report)
+    assert paths(leak)[0] == "main().kept[*]"
+
+
+def test_a_healthy_training_loop(gpu):
+    report = gpu.python("training.py", "cuda", "nowhere", 400).report()
+    assert report["verdict"] == "no-leak", summary(report)
+
+
+def test_deleted_tensors_name_every_variable_that_holds_them(gpu):
+    run = gpu.python(EXAMPLES / "deleted_but_still_there.py")
+    cases = [
+        ("in_a_list", [{"batch[*]"}, {"batch[*]"}]),
+        ("in_a_dict", [{"sample['images']"}, {"sample['masks']"}]),
+        ("under_two_names", [{"batch[*]", "result[*]"}, {"batch[*]", "result[*]"}]),
+    ]
+    for number, (function, holders) in enumerate(cases, 1):
+        sites = live_sites(run.live(f"empty_cache:{number}"), "cuda:0")
+        assert [site["source"]["text"].split()[0] for site in sites] == ["images", "masks"]
+        assert near(sites[0]["bytes"], 12e6, 0.06) and near(sites[1]["bytes"], 5e6, 0.06)
+        assert [set(paths(site)) for site in sites] == [{f"{function}().{name}" for name in names} for names in holders]
+    assert "under_two_names().result[*]" in run.text("live", "--at", "empty_cache:3")
+    (device,) = (device for process in run.reconcile("empty_cache:1")["processes"] for device in process["devices"])
+    shown = int(run.stdout.splitlines()[0].split()[-2]) * MIB
+    # A real device's figure also moves with whoever else uses it.
+    assert near(device["device_used_bytes"], shown, 0.1 if gpu.real else 0), f"nvidia-smi showed {shown}: {device}"
+    assert gpu.real or sum(device[part] for part in PARTS) == shown
+
+
+def loses_200_mib(gpu, program, source):
+    report = gpu.run(program).report()
+    leak = finding_at(report, source, "lose", "cuda:0")
+    assert leaks(report) == [leak], summary(report)
+    assert leak["site"]["function"].startswith("lose") and leak["live_bytes"] == 200 * MIB, summary(report)
+
+
+def test_a_c_program_that_leaks_by_cuda_malloc(gpu):
+    loses_200_mib(gpu, gpu.compile("cuda_leak.c", "-lcudart"), "cuda_leak.c")
+
+
+def test_a_c_program_that_only_looks_the_driver_up(gpu):
+    loses_200_mib(gpu, gpu.compile("cuda_lookup.c", "-ldl"), "cuda_lookup.c")
+
+
+def every_family_is_seen(gpu, program):
+    run = gpu.run(program)
+    expected = {(function, space): int(size) for function, space, size in map(str.split, run.stdout.splitlines())}
+    held = run.live("held")
+    found = {(function, space): kept_by(held, function, space) for function, space in expected}
+    assert found == expected, f"{found} is not {expected}"
+    for space in ("cuda:0", "pinned"):
+        total = sum(size for (_, where), size in expected.items() if where == space)
+        assert sum(site["bytes"] for site in live_sites(held, space)) == total, f"{space} holds something twice"
+        for moment in ("freed", "reset"):
+            assert live_sites(run.live(moment), space) == [], f"{space} is not empty at {moment}"
+
+
+def test_every_runtime_family(gpu):
+    every_family_is_seen(gpu, gpu.compile("cuda_runtime.c", "-lcudart"))
+
+
+def test_every_runtime_family_with_per_thread_streams(gpu):
+    every_family_is_seen(gpu, gpu.compile("cuda_runtime.c", "-DCUDA_API_PER_THREAD_DEFAULT_STREAM", "-lcudart"))
+
+
+def test_every_driver_family(gpu):
+    every_family_is_seen(gpu, gpu.compile("cuda_driver.c", "-lcuda"))
+
+
+def test_every_driver_family_with_per_thread_streams(gpu):
+    every_family_is_seen(gpu, gpu.compile("cuda_driver.c", "-DCUDA_API_PER_THREAD_DEFAULT_STREAM", "-lcuda"))
+
+
+def dies_of(gpu, cause):
+    run = gpu.having(mib=4096).python("out_of_memory.py", cause, status=1)
+    (oom,) = (process["oom"] for process in run.report()["processes"] if process["oom"])
+    found = (oom["cause"], oom["space"], oom["requested_bytes"])
+    assert found == (cause, "cuda:0", run.printed()), f"{found} after asking for {run.printed()}"
+    assert is_at(oom["site"], "out_of_memory.py", "ask")
+    assert run.text().lstrip().upper().startswith("OUT OF MEMORY")
+    return oom
+
+
+def test_out_of_memory_from_a_leak(gpu):
+    assert paths(dies_of(gpu, "leak")["largest"][0])[0] == "leak().history[*]"
+
+
+def test_out_of_memory_from_fragmentation(gpu):
+    oom = dies_of(gpu, "fragmentation")
+    assert oom["largest_free_block_bytes"] < oom["requested_bytes"] < oom["device"]["cached_bytes"]
+    assert is_at(oom["device"]["cache"]["pinned_by"][0]["site"], "out_of_memory.py", "pin")
+
+
+def test_out_of_memory_from_another_process(gpu):
+    oom = dies_of(gpu, "other-process")
+    assert gpu.real or oom["device"]["other_process_bytes"] > oom["device"]["device_total_bytes"] / 2
+
+
+def test_out_of_memory_from_too_large_a_step(gpu):
+    assert paths(dies_of(gpu, "too-large")["largest"][0]) == ["too_large().weights"]
+
+
+def test_survived_failures_are_a_count_with_marks(gpu):
+    (process,) = gpu.having(mib=4096).python("out_of_memory.py", "survived").report()["processes"]
+    assert (process["oom"], process["survived_ooms"], process["marks"]["oom"]) == (None, 3, 3)
+
+
+def needs_hardware(gpu):
+    if not gpu.real:
+        raise SkipTest("needs a real GPU; scripts/gpu-check runs it")
+
+
+def torch_leaks_through(gpu, name):
+    run = gpu.python("frameworks.py", name)
+    report = run.report()
+    leak = finding_at(report, "frameworks.py", name, "cuda:0")
+    assert leak["is_leak"] and near(leak["bytes_per_step"], MIB), summary(report)
+    assert paths(leak)[0] == "__main__.kept[*]"
+    (process,) = (process for process in run.reconcile()["processes"] if process["pid"] == leak["pid"])
+    device = process["devices"][0]
+    found = [device["tensor_bytes"], device["tensor_bytes"] + device["cached_bytes"]]
+    assert found == run.printed(), f"{found}, but torch counts {run.printed()}"
+
+
+def test_cudnn(gpu):
+    torch_leaks_through(gpu.having(cudnn_handle_mib=4, cudnn_workspace_mib=24), "cudnn")
+
+
+def test_cuda_graphs(gpu):
+    needs_hardware(gpu)
+    torch_leaks_through(gpu, "graphs")
+
+
+def test_torch_compile(gpu):
+    needs_hardware(gpu)
+    torch_leaks_through(gpu.having({"TORCHINDUCTOR_CACHE_DIR": gpu.folder / "inductor"}), "compiled")
+
+
+def test_a_static_runtime_built_by_nvcc(gpu):
+    needs_hardware(gpu)
+    if not shutil.which("nvcc"):
+        raise SkipTest("nvcc is not on PATH")
+    program = gpu.folder / "static"
+    execute(["nvcc", "-g", "-x", "cu", "--cudart", "static", "-o", program, PROGRAMS / "cuda_leak.c", "-ldl"])
+    loses_200_mib(gpu, program, "cuda_leak.c")
+
+
+def another_framework_leaks(gpu, name, env):
+    needs_hardware(gpu)
+    if not importlib.util.find_spec(name):
+        raise SkipTest(f"{name} is not installed")
+    report = gpu.having(env).python("frameworks.py", name).report()
+    found = [leak for leak in leaks(report) if leak["space"] == "cuda:0"]
+    assert near(sum(leak["live_bytes"] for leak in found), 200 * MIB, 0.1), summary(report)
+    return report
+
+
+def test_jax(gpu):
+    # By default JAX takes most of the device at once, and what it does inside that block is its own affair.
+    another_framework_leaks(gpu, "jax", {"XLA_PYTHON_CLIENT_ALLOCATOR": "platform"})
+
+
+def test_cupy(gpu):
+    assert leaks(another_framework_leaks(gpu, "cupy", {}))[0]["site"]["function"] == "cupy"

@@ -1,0 +1,77 @@
+"""Lines, holders and the table of offsets, on each CPython that is on PATH or in pyenv."""
+
+import os
+import re
+import shutil
+from pathlib import Path
+
+import pytest
+
+from support import PROGRAMS, ROOT
+from support.commands import execute
+from support.reports import finding_at, is_at, live_at, live_sites, near, paths
+
+
+def find_python(minor):
+    pyenv = Path(os.environ.get("PYENV_ROOT") or Path.home() / ".pyenv")
+    for candidate in [*pyenv.glob(f"versions/3.{minor}.*/bin/python3"), shutil.which(f"python3.{minor}")]:
+        if candidate and (found := execute([candidate, "-c", "import sys; print(sys.executable)"], status=None).stdout):
+            return found.strip()
+    pytest.skip(f"Python 3.{minor} is neither on PATH nor in pyenv")
+
+
+@pytest.fixture(scope="module", params=range(8, 16), ids="3.{}".format)
+def minor(request):
+    return request.param
+
+
+@pytest.fixture(scope="module")
+def run(leakline, minor):
+    run = leakline.run(find_python(minor), PROGRAMS / "plain_python.py")
+    assert (run.printed(), run.stderr) == (minor, "")
+    return run
+
+
+def test_line_caller_rate_and_holder(run):
+    leak = finding_at(run.report(), "plain_python.py", "reply")
+    assert leak["is_leak"] and leak["site"]["function"] == "handle"
+    assert any(is_at(frame, "plain_python.py", "call") for frame in leak["stack"])
+    assert near(leak["bytes_per_step"], 100_000)
+    assert paths(leak)[0] == "main().server.replies[*]"
+
+
+def test_cells_and_suspended_generators(run):
+    live = run.live("served")
+    assert "main().captured" in paths(live_at(live, "plain_python.py", "cell"))
+    assert paths(live_at(live, "plain_python.py", "generator")) == ["main().suspended.gi_frame.f_locals['scratch']"]
+
+
+def layout_in_the_shim(name):
+    source = (ROOT / "shim" / "src" / "python" / "layout.rs").read_text()
+    body = re.search(rf"const {name}: Layout =\s*Layout \{{(.*?)\}};", source, re.DOTALL)[1]
+    base = re.search(r"\.\.(V\d+)", body)
+    return (layout_in_the_shim(base[1]) if base else {}) | offsets(body)
+
+
+def offsets(text):
+    return {field: int(offset) for field, offset in re.findall(r"(\w+): (\d+)", text)}
+
+
+def test_offsets_match_the_headers(cc, minor):
+    where = "import sysconfig; print(sysconfig.get_paths()['include'])"
+    include = Path(execute([find_python(minor), "-c", where]).stdout.strip())
+    if not (include / "Python.h").exists():
+        pytest.skip(f"Python 3.{minor} was installed without its headers")
+    headers = offsets(execute([cc("python_layout.c", f"-I{include}")]).stdout)
+    table = layout_in_the_shim(f"V{minor}")
+    assert table == dict.fromkeys(table, 0) | headers
+
+
+def test_an_unknown_version_degrades_to_native_stacks_with_a_message(leakline):
+    run = leakline.run(find_python(7), PROGRAMS / "plain_python.py")
+    assert run.printed() == 7
+    (message,) = run.stderr.splitlines()
+    assert "3.7" in message and "native" in message
+    sites = live_sites(run.live("served"))
+    assert near(sites[0]["bytes"], 200 * 100_000)
+    assert not any((site["site"]["file"] or "").endswith(".py") or site["holders"] for site in sites)

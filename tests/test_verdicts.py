@@ -1,0 +1,113 @@
+"""Leaks are told from what only looks like one."""
+
+import pytest
+
+from support import KIB
+from support.reports import finding_at, is_at, leaks, near, paths, summary
+
+SIZE = 100_000
+LEAK_RATES = {"leak": SIZE, "second": 3 * SIZE, "late": SIZE, "periodic": SIZE, "replaced": SIZE // 2}
+
+
+@pytest.fixture(scope="module")
+def leaking(leakline):
+    return leakline.python("shapes.py", *LEAK_RATES, "levels_off", "one_time")
+
+
+@pytest.fixture(scope="module")
+def healthy(leakline):
+    return leakline.python("shapes.py", "levels_off", "bounded", "full_window", "one_time", "sawtooth").report()
+
+
+@pytest.mark.parametrize("tag", LEAK_RATES)
+def test_leaks_in_one_program_are_kept_apart(leaking, tag):
+    leak = finding_at(leaking.report(), "shapes.py", tag)
+    assert leak["kind"] == "leak" and near(leak["bytes_per_step"], LEAK_RATES[tag], 0.1)
+    assert paths(leak)[0] == ("__main__.text" if tag == "replaced" else f"__main__.kept['{tag}'][*]")
+    assert leak["advice"]
+
+
+def test_leaks_come_first_and_largest_first(leaking):
+    findings = leaking.report()["findings"]
+    assert [finding["is_leak"] for finding in findings] == [n < len(LEAK_RATES) for n in range(len(findings))]
+    sizes = [finding["live_bytes"] for finding in findings if finding["is_leak"]]
+    assert sizes == sorted(sizes, reverse=True)
+
+
+def test_a_leak_that_starts_mid_run_says_when(leaking):
+    assert near(finding_at(leaking.report(), "shapes.py", "late")["at_step"], 200, 0.15)
+
+
+def test_from_and_to_narrow_the_judgement(leaking):
+    early = leaking.report("--to", "step:180")
+    assert "late" not in {leak["site"]["function"] for leak in leaks(early)} and leaks(early)
+    assert finding_at(leaking.report("--from", "step:220"), "shapes.py", "late")["is_leak"]
+
+
+def test_look_alikes_are_no_leak(healthy):
+    assert healthy["verdict"] == "no-leak", summary(healthy)
+
+
+@pytest.mark.parametrize("kind", ["levels-off", "bounded", "one-time", "sawtooth"])
+def test_each_look_alike_gets_its_kind(healthy, kind):
+    assert finding_at(healthy, "shapes.py", kind.replace("-", "_"))["kind"] == kind
+
+
+def test_a_bounded_container_says_what_it_will_reach(healthy):
+    assert near(finding_at(healthy, "shapes.py", "bounded")["limit_bytes"], 5000 * SIZE)
+
+
+def test_a_trickle_is_minor(leakline):
+    report = leakline.python("shapes.py", "minor", flags=["--exact"]).report()
+    assert (report["verdict"], finding_at(report, "shapes.py", "minor")["kind"]) == ("no-leak", "minor")
+
+
+def test_five_steps_are_too_short(leakline):
+    assert leakline.python("shapes.py", "short").report()["verdict"] == "too-short"
+
+
+class TestNestedTorchLoops:
+    @pytest.fixture(scope="class")
+    def report(self, leakline):
+        return leakline.python("torch_shapes.py").report()
+
+    def test_the_step_is_the_inner_loop(self, report):
+        assert near(report["processes"][0]["steps"], 600, 0.03)
+
+    def test_growth_by_replacement(self, report):
+        leak = finding_at(report, "torch_shapes.py", "cat", "cpu")
+        assert leak["is_leak"] and near(leak["bytes_per_step"], 8 * KIB) and paths(leak) == ["main().joined"]
+
+    def test_a_leak_only_in_validation(self, report):
+        leak = finding_at(report, "torch_shapes.py", "validation", "cpu")
+        assert leak["is_leak"] and near(leak["bytes_per_step"], 32 * KIB, 0.15)
+        assert paths(leak) == ["main().predictions[*]"]
+
+    def test_a_leak_of_graph_nodes_alone(self, report):
+        leak = finding_at(report, "torch_shapes.py", "graph", "heap")
+        assert leak["is_leak"] and paths(leak)[0].startswith("main().total"), summary(report)
+        assert "detach" in leak["advice"]
+
+
+def test_a_leaking_server(leakline):
+    report = leakline.python("server.py", "leaky").report()
+    leak = finding_at(report, "server.py", "session")
+    assert leaks(report) == [leak] and paths(leak)[0] == "__main__.sessions[*]"
+    assert near(leak["bytes_per_second"], 600 * SIZE / report["processes"][0]["seconds"], 0.25)
+
+
+def test_a_healthy_server(leakline):
+    report = leakline.python("server.py", "healthy").report()
+    assert report["verdict"] == "no-leak", summary(report)
+
+
+def test_a_jit_that_warms_up_levels_off(leakline, cc):
+    run = leakline.python("warm_up.py", cc("warm_up.cpp", "-shared", "-fPIC"))
+    report = run.report()
+    assert report["verdict"] == "no-leak", summary(report)
+    found = report["findings"][0]
+    assert found["kind"] == "levels-off" and near(found["grown_bytes"], 325 * 3000 * (96 + 8), 0.3), summary(report)
+    functions = [frame["function"] or "" for frame in found["stack"]]
+    assert any(function.startswith("jit::specialise") for function in functions)
+    assert any(is_at(frame, "warm_up.py", "forward") for frame in found["stack"])
+    assert "levels off" in run.text()
