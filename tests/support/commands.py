@@ -29,7 +29,7 @@ def environment(extra: Env | None = None) -> dict[str, str]:
 @contextlib.contextmanager
 def started(command: Sequence[object], env: Env | None = None, **options: Any) -> Iterator[subprocess.Popen[str]]:
     """Starts a command in a process group of its own, and ends whatever is left of that group afterwards."""
-    pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "stderr": subprocess.PIPE}
+    pipes: dict[str, Any] = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "stderr": subprocess.PIPE}
     words = [word if isinstance(word, bytes) else str(word) for word in command]
     with subprocess.Popen(
         words, env=environment(env), start_new_session=True, text=True, errors="replace", **(pipes | options)
@@ -105,7 +105,8 @@ class Leakline:
     def __call__(self, *args: object, env: Env | None = None, **options: Any) -> subprocess.CompletedProcess[str]:
         """`leakline ARGS`; takes the options of `execute`."""
         command = [*self.prefix, self.binary, *args]
-        return execute(command, env=self.env | dict(env or {}), **({"cwd": self.folder} | options))
+        options.setdefault("cwd", self.folder)
+        return execute(command, env=self.env | dict(env or {}), **options)
 
     def json(self, command: str, *args: object, **options: Any) -> Any:
         return json.loads(self(command, "--json", *args, **options).stdout)

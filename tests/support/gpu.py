@@ -58,9 +58,10 @@ class Gpu(Leakline):
         return Gpu(self.folder, env, **options)
 
     def json(self, command: str, *args: object, **options: Any) -> Any:
+        if "--" in args:
+            return super().json(command, *args, **options)
         # A trace has to read the same where there is no GPU.
-        reader = super() if "--" in args else Leakline(self.folder)
-        return reader.json(command, *args, **options)
+        return Leakline(self.folder).json(command, *args, **options)
 
     def ledger(self, pid: int) -> list[Entry]:
         rows = (line.split() for line in (self.ledgers / f"{pid}.ledger").read_text().splitlines())
