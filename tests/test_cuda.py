@@ -129,7 +129,7 @@ def dies_of(gpu, cause):
     assert found == (cause, "cuda:0", run.printed()), f"{found} after asking for {run.printed()}"
     assert is_at(oom["site"], "out_of_memory.py", "ask")
     assert run.text().lstrip().upper().startswith("OUT OF MEMORY")
-    return oom
+    return oom | {"findings": run.report()["findings"]}
 
 
 def test_out_of_memory_from_a_leak(gpu):
@@ -140,6 +140,7 @@ def test_out_of_memory_from_fragmentation(gpu):
     oom = dies_of(gpu, "fragmentation")
     assert oom["largest_free_block_bytes"] < oom["requested_bytes"] < oom["device"]["cached_bytes"]
     assert is_at(oom["device"]["cache"]["pinned_by"][0]["site"], "out_of_memory.py", "pin")
+    assert "fragmentation" in [finding["kind"] for finding in oom["findings"]]
 
 
 def test_out_of_memory_from_another_process(gpu):
@@ -152,7 +153,10 @@ def test_out_of_memory_from_too_large_a_step(gpu):
 
 
 def test_survived_failures_are_a_count_with_marks(gpu):
-    (process,) = gpu.having(mib=4096).python("out_of_memory.py", "survived").report()["processes"]
+    report = gpu.having(mib=4096).python("out_of_memory.py", "survived").report()
+    (process,) = report["processes"]
+    (cache,) = (finding for finding in report["findings"] if finding["kind"] == "cache")
+    assert cache["live_bytes"] == process["devices"][0]["cached_bytes"] > 0, "the batch that fitted was let go"
     assert (process["oom"], process["survived_ooms"], process["marks"]["oom"]) == (None, 3, 3)
 
 

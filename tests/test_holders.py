@@ -45,6 +45,7 @@ PATHS = {
     "ctx": "__main__.remembered.grad_fn…",
     "cycle": "<unreachable Job>.logits",
     "subclass": "__main__.subclassed",
+    "sparse": "__main__.sparse",
     "trap": "__main__.trap[*]",
     "local": "main().local",
 }
@@ -81,6 +82,10 @@ def test_path(held, tag):
     assert found, paths(held(tag))
     assert found[0]["bytes"] >= TENSOR
     assert found[0]["cause"] == CAUSES.get(tag, found[0]["cause"])
+
+
+def test_the_search_was_complete(run):
+    assert not run.live("held")["processes"][0]["census_partial"]
 
 
 def test_each_alias_is_listed(held):

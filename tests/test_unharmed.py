@@ -1,15 +1,17 @@
 """Whatever else is in the process, and whatever goes wrong in the recorder, the program runs on."""
 
+import contextlib
 import ctypes.util
 import os
 import shutil
 import sys
+from pathlib import Path
 
 import pytest
 
 from support import MIB, PROGRAMS
 from support.commands import PATIENCE, execute, wait_until
-from support.reports import finding_at, kept_by, leaks, live_at, paths
+from support.reports import finding_at, kept_by, leaks, live_at, near, paths
 
 OBEDIENT = [sys.executable, PROGRAMS / "obedient.py"]
 
@@ -40,8 +42,9 @@ def test_beside_another_allocator(leakline, allocator, families, tmp_path, order
     if order == "after":
         assert finding_at(report, "plain_python.py", "reply")["is_leak"]
     else:
-        # In front of the shim an allocator takes the calls; the leak must still be seen, or the blindness be said.
-        assert leaks(report) or "LD_PRELOAD" in done.stderr + " ".join(report["warnings"])
+        # In front of the shim an allocator takes the calls; the report has to say so, and not clear the program.
+        assert any(allocator in warning for warning in report["warnings"])
+        assert report["verdict"] != "no-leak"
     execute([families], env=env | {"LEAKLINE_OUT": tmp_path / "native", "LEAKLINE_EXACT": 1})
 
 
@@ -129,7 +132,7 @@ def test_a_deleted_trace_folder(leakline):
     assert (process.returncode, stdout) == (0, "400\n") and says_once_that_it_stopped(stderr)
 
 
-def test_a_stalled_writer_costs_events_and_says_so(leakline):
+def test_a_stalled_disk_holds_nothing_up_and_loses_nothing(leakline):
     with leakline.start(*OBEDIENT) as (process, trace):
         pid = int(process.stdout.readline())
         work(process, 100)
@@ -152,5 +155,37 @@ def test_a_stalled_writer_costs_events_and_says_so(leakline):
     written = file.read_bytes()
     file.write_bytes(written[:stalled_at] + late + written[stalled_at:])
     report = leakline.json("report", trace)
-    assert report["processes"][0]["lost_events"] > 0 and any("unsafe" in warning for warning in report["warnings"])
+    assert (report["partial"], report["processes"][0]["lost_events"]) == (False, 0)
+    assert near(finding_at(report, "obedient.py", "kept")["live_bytes"], 1700 * 70_000, 0.01)
+
+
+@contextlib.contextmanager
+def frozen(pid, name):
+    """Stops one thread of a process that this test started, as a debugger does."""
+    seize, interrupt, detach, any_thread = 0x4206, 0x4207, 17, 0x4000_0000
+    tasks = Path(f"/proc/{pid}/task").iterdir()
+    (thread,) = (int(task.name) for task in tasks if (task / "comm").read_text().strip() == name)
+    ptrace = ctypes.CDLL(None).ptrace
+    ptrace.argtypes = [ctypes.c_long] * 4
+    if ptrace(seize, thread, 0, 0):
+        pytest.skip("this system refuses ptrace")
+    ptrace(interrupt, thread, 0, 0)
+    os.waitpid(thread, any_thread)
+    try:
+        yield
+    finally:
+        ptrace(detach, thread, 0, 0)
+
+
+def test_a_frozen_writer_costs_events_and_the_verdict_says_so(leakline):
+    with leakline.start(*OBEDIENT) as (process, trace):
+        pid = int(process.stdout.readline())
+        work(process, 100)
+        with frozen(pid, "leakline"):
+            assert work(process, 1500) == 1600
+        assert work(process, 100) == 1700
+        process.communicate(timeout=PATIENCE)
+    report = leakline.json("report", trace)
+    assert process.returncode == 0 and report["processes"][0]["lost_events"] > 0
+    assert any("unsafe" in warning for warning in report["warnings"])
     assert "events were lost" in leakline("check", trace, status=3).stderr

@@ -66,27 +66,30 @@ def test_five_steps_are_too_short(leakline):
     assert leakline.python("shapes.py", "short").report()["verdict"] == "too-short"
 
 
-class TestNestedTorchLoops:
-    @pytest.fixture(scope="class")
-    def report(self, leakline):
-        return leakline.python("torch_shapes.py").report()
+@pytest.fixture(scope="module")
+def nested(leakline):
+    return leakline.python("torch_shapes.py").report()
 
-    def test_the_step_is_the_inner_loop(self, report):
-        assert near(report["processes"][0]["steps"], 600, 0.03)
 
-    def test_growth_by_replacement(self, report):
-        leak = finding_at(report, "torch_shapes.py", "cat", "cpu")
-        assert leak["is_leak"] and near(leak["bytes_per_step"], 8 * KIB) and paths(leak) == ["main().joined"]
+def test_the_step_is_the_inner_loop(nested):
+    assert near(nested["processes"][0]["steps"], 600, 0.03)
 
-    def test_a_leak_only_in_validation(self, report):
-        leak = finding_at(report, "torch_shapes.py", "validation", "cpu")
-        assert leak["is_leak"] and near(leak["bytes_per_step"], 32 * KIB, 0.15)
-        assert paths(leak) == ["main().predictions[*]"]
 
-    def test_a_leak_of_graph_nodes_alone(self, report):
-        leak = finding_at(report, "torch_shapes.py", "graph", "heap")
-        assert leak["is_leak"] and paths(leak)[0].startswith("main().total"), summary(report)
-        assert "detach" in leak["advice"]
+def test_growth_by_replacement(nested):
+    leak = finding_at(nested, "torch_shapes.py", "cat", "cpu")
+    assert leak["is_leak"] and near(leak["bytes_per_step"], 8 * KIB) and paths(leak) == ["main().joined"]
+
+
+def test_a_leak_only_in_validation(nested):
+    leak = finding_at(nested, "torch_shapes.py", "validation", "cpu")
+    assert leak["is_leak"] and near(leak["bytes_per_step"], 32 * KIB, 0.15)
+    assert paths(leak) == ["main().predictions[*]"]
+
+
+def test_a_leak_of_graph_nodes_alone(nested):
+    leak = finding_at(nested, "torch_shapes.py", "graph", "heap")
+    assert leak["is_leak"] and paths(leak)[0].startswith("main().total"), summary(nested)
+    assert "detach" in leak["advice"]
 
 
 def test_a_leaking_server(leakline):
@@ -111,3 +114,9 @@ def test_a_jit_that_warms_up_levels_off(leakline, cc):
     assert any(function.startswith("jit::specialise") for function in functions)
     assert any(is_at(frame, "warm_up.py", "forward") for frame in found["stack"])
     assert "levels off" in run.text()
+
+
+def test_the_cache_of_pinned_memory_is_no_leak(gpu):
+    report = gpu.python("pinned.py").report()
+    assert report["verdict"] == "no-leak", summary(report)
+    assert any(space["name"] == "pinned" and space["peak_bytes"] for space in report["processes"][0]["spaces"])

@@ -151,7 +151,7 @@ class Trap(list):
 subclassed = torch.ones(N).as_subclass(Watched)  # site: subclass
 trap = Trap([torch.ones(N)])  # site: trap
 keyed = {Trap(): torch.ones(N)}
-sparse = torch.eye(64).to_sparse()
+sparse = torch.ones(N).to_sparse()  # site: sparse
 meta = torch.ones(N, device="meta")
 with FakeTensorMode():
     fake = torch.ones(N)

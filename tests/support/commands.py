@@ -23,7 +23,9 @@ Env = Mapping[str, object]
 
 def environment(extra: Env | None = None) -> dict[str, str]:
     inherited = {name: value for name, value in os.environ.items() if not name.startswith(("LEAKLINE_", "PYTEST_"))}
-    return inherited | {"OMP_NUM_THREADS": "1"} | {name: str(value) for name, value in (extra or {}).items()}
+    # Spinning OpenMP threads would starve the tests that run beside them.
+    calm = {"OMP_NUM_THREADS": "1", "OMP_WAIT_POLICY": "passive"}
+    return inherited | calm | {name: str(value) for name, value in (extra or {}).items()}
 
 
 @contextlib.contextmanager
