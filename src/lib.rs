@@ -1,6 +1,8 @@
 //! The analyzer and the command. It judges traces and never touches the program.
 
 pub mod cli;
+pub mod diff;
+pub mod export;
 pub mod growth;
 pub mod launch;
 pub mod reconcile;
@@ -8,3 +10,4 @@ pub mod render;
 pub mod replay;
 pub mod report;
 pub mod symbols;
+pub mod watch;

@@ -1,6 +1,9 @@
 //! The command line, a file for each command.
 
 mod check;
+mod completions;
+mod diff;
+mod export;
 mod live;
 mod mark;
 mod pack;
@@ -8,13 +11,16 @@ mod preload;
 mod reconcile;
 mod report;
 mod run;
+mod watch;
 
 use crate::launch::CannotRun;
 use crate::render::page::{Page, clean};
-use anyhow::Result;
+use crate::replay::Trace;
+use anyhow::{Context, Result};
 use clap::{Parser, Subcommand};
 use serde::Serialize;
 use std::io::{self, Write};
+use std::path::Path;
 use std::process::ExitCode;
 
 /// Finds memory leaks in PyTorch and CUDA programs: how fast, from which line, and who holds the memory.
@@ -32,9 +38,13 @@ enum Command {
     Check(check::Args),
     Live(live::Args),
     Reconcile(reconcile::Args),
+    Diff(diff::Args),
+    Watch(watch::Args),
     Mark(mark::Args),
+    Export(export::Args),
     Pack(pack::Args),
     Preload(preload::Args),
+    Completions(completions::Args),
 }
 
 const BAD_INPUT: u8 = 2;
@@ -46,9 +56,13 @@ pub fn main() -> ExitCode {
         Command::Check(args) => check::main(args),
         Command::Live(args) => live::main(args),
         Command::Reconcile(args) => reconcile::main(args),
+        Command::Diff(args) => diff::main(args),
+        Command::Watch(args) => watch::main(args),
         Command::Mark(args) => mark::main(args),
+        Command::Export(args) => export::main(args),
         Command::Pack(args) => pack::main(args),
         Command::Preload(args) => preload::main(args),
+        Command::Completions(args) => completions::main(args),
     };
     outcome.unwrap_or_else(|error| {
         say(&format!("{error:#}"));
@@ -71,6 +85,21 @@ fn print(bytes: &[u8]) -> Result<ExitCode> {
     }
 }
 
+/// `-` stands for stdout.
+fn save(path: &Path, bytes: &[u8]) -> Result<ExitCode> {
+    if path == Path::new("-") {
+        return print(bytes);
+    }
+    std::fs::write(path, bytes).with_context(|| format!("cannot write {}", path.display()))?;
+    Ok(ExitCode::SUCCESS)
+}
+
+/// For commands whose output has no place to say that it rests on part of a trace.
+fn say_damage(trace: &Trace) {
+    let damage = trace.processes.iter().filter_map(|process| process.damage.as_ref());
+    trace.unreadable.iter().chain(damage).for_each(|problem| say(&format!("{problem}; using what could be read")));
+}
+
 /// Prints a value as JSON or as the text that `render` makes of it.
 fn show<T: Serialize>(value: &T, json: bool, render: impl FnOnce(&T, Page) -> String) -> Result<ExitCode> {
     let text = if json { serde_json::to_string(value)? + "\n" } else { render(value, Page::for_stream(&io::stdout())) };
@@ -82,14 +111,26 @@ struct View {
     /// Print JSON
     #[arg(long)]
     json: bool,
+    #[command(flatten)]
+    user_code: UserCode,
+}
+
+impl View {
+    fn user_code(&self) -> Vec<String> {
+        self.user_code.names()
+    }
+}
+
+#[derive(clap::Args)]
+struct UserCode {
     /// Take this path or package as your own code when choosing lines; may be repeated
     #[arg(long, value_name = "PATH|PACKAGE")]
     user_code: Vec<String>,
 }
 
-impl View {
+impl UserCode {
     /// A path that exists here is also looked for by its full name, so that `.` works.
-    fn user_code(&self) -> Vec<String> {
+    fn names(&self) -> Vec<String> {
         let full = self
             .user_code
             .iter()

@@ -1,14 +1,19 @@
 use super::View;
+use crate::render::page::Page;
 use crate::replay::Trace;
 use crate::replay::moment::Moment;
 use crate::{render, report};
-use anyhow::Result;
+use anyhow::{Context, Result};
+use std::fs::File;
+use std::io::Write;
 use std::path::PathBuf;
 use std::process::ExitCode;
 
 /// Say whether memory leaks, how fast, from which line, and who holds it
 #[derive(clap::Args)]
-#[command(after_help = "Example:\n  leakline report leakline-train-4182 --from step:100")]
+#[command(
+    after_help = "Examples:\n  leakline report leakline-train-4182 --from step:100\n  leakline report leakline-train-4182 --html report.html"
+)]
 pub struct Args {
     /// Trace folders, or files in them
     #[arg(required = true, value_name = "TRACE")]
@@ -19,12 +24,23 @@ pub struct Args {
     /// Judge only up to this moment
     #[arg(long, value_name = "MOMENT")]
     to: Option<Moment>,
+    /// Also write the report, with pictures, as one HTML file that opens offline
+    #[arg(long, value_name = "FILE")]
+    html: Option<PathBuf>,
     #[command(flatten)]
     view: View,
 }
 
 pub fn main(args: Args) -> Result<ExitCode> {
     let options = report::Options { from: args.from, to: args.to, user_code: args.view.user_code(), max_growth: None };
-    let report = report::build(&Trace::open(&args.traces)?, &options)?;
+    let trace = Trace::open(&args.traces)?;
+    let report = report::build(&trace, &options)?;
+    if let Some(path) = &args.html {
+        let write = |mut file: File| {
+            let text = render::report::text(&report, Page::for_stream(&file));
+            file.write_all(render::html::page(&trace, &report, &options.user_code, &text).as_bytes())
+        };
+        File::create(path).and_then(write).with_context(|| format!("cannot write {}", path.display()))?;
+    }
     super::show(&report, args.view.json, render::report::text)
 }

@@ -1,6 +1,7 @@
 use crate::launch::{self, Recording, Run};
 use crate::render::{self, page::Page};
 use crate::replay::Trace;
+use crate::watch::warning;
 use crate::{report, symbols};
 use anyhow::{Context, Result};
 use leakline_trace::settings;
@@ -25,7 +26,9 @@ pub struct Args {
 pub fn main(args: Args) -> Result<ExitCode> {
     let mut run = Run::prepare(&args.recording, &args.command)?;
     let quiet = args.quiet || launch::is_set(settings::QUIET);
-    let status = run.execute(|| ())?;
+    let (folder, id, mut analyst) = (run.folder.clone(), run.id.clone(), None);
+    let status = run.execute(|| analyst = (!quiet).then(|| warning::start(&folder, &id, super::say)))?;
+    drop(analyst);
     if !quiet && let Err(error) = diagnose(&run) {
         super::say(&format!("{error:#}"));
     }

@@ -1,8 +1,12 @@
 //! Views. Each draws from a finished value and computes nothing.
 
+pub mod diff;
+pub mod html;
 pub mod live;
 pub mod page;
 pub mod progress;
 pub mod reconcile;
 pub mod report;
+pub mod summary;
+pub mod watch;
 pub mod words;

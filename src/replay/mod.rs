@@ -7,6 +7,8 @@ pub mod sites;
 pub mod snapshot;
 pub mod state;
 pub mod survey;
+pub mod timeline;
+pub mod usage;
 
 use crate::symbols::Symbols;
 use anyhow::{Result, bail};

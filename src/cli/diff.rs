@@ -1,0 +1,52 @@
+use super::View;
+use crate::replay::Trace;
+use crate::replay::moment::Moment;
+use crate::report::live::{self, Live};
+use crate::{diff, render};
+use anyhow::{Context, Result, anyhow};
+use std::ffi::OsStr;
+use std::os::unix::ffi::OsStrExt;
+use std::path::{Path, PathBuf};
+use std::process::ExitCode;
+
+/// Compare two runs, peak against peak, or two moments
+#[derive(clap::Args)]
+#[command(after_help = "Examples:\n  leakline diff before after\n  leakline diff trace@step:10 trace@step:200")]
+pub struct Args {
+    /// TRACE, or TRACE@MOMENT: peak (the default), end, a time (12.5s), step:N, or a mark
+    a: PathBuf,
+    /// The same, for what A is compared with
+    b: PathBuf,
+    /// How many lines of each space the text shows
+    #[arg(long, value_name = "N", default_value_t = 8)]
+    top: usize,
+    #[command(flatten)]
+    view: View,
+}
+
+/// A path and a mark may each hold an `@`, so the trace is the longest part that exists.
+fn split(given: &Path) -> Result<(&Path, Moment)> {
+    let bytes = given.as_os_str().as_bytes();
+    let before = |at: usize| Path::new(OsStr::from_bytes(&bytes[..at]));
+    let mut signs = (0..bytes.len()).rev().filter(|&at| bytes[at] == b'@');
+    match signs.find(|&at| !given.exists() && before(at).exists()) {
+        Some(at) => {
+            Ok((before(at), String::from_utf8_lossy(&bytes[at + 1..]).parse().map_err(|e: String| anyhow!(e))?))
+        }
+        None => Ok((given, Moment::Peak)),
+    }
+}
+
+fn side(given: &Path, user_code: &[String]) -> Result<(String, Live)> {
+    let (path, moment) = split(given).with_context(|| given.display().to_string())?;
+    let trace = Trace::open(&[path.to_owned()])?;
+    super::say_damage(&trace);
+    let name = path.display().to_string();
+    Ok((name.clone(), live::at(&trace, &moment, user_code).context(name)?))
+}
+
+pub fn main(args: Args) -> Result<ExitCode> {
+    let user_code = args.view.user_code();
+    let diff = diff::between(side(&args.a, &user_code)?, side(&args.b, &user_code)?);
+    super::show(&diff, args.view.json, |diff, page| render::diff::text(diff, args.top, page))
+}

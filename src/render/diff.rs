@@ -1,0 +1,81 @@
+//! A diff, as text.
+
+use super::page::{Page, Tone};
+use super::words::{self, count, plural, size};
+use crate::diff::{Diff, SiteDiff, SpaceDiff};
+
+const DETAILS_SHOWN: usize = 3;
+/// A line that changed by less than this part of the largest change is only counted.
+const WORTH_A_LINE: u64 = 200;
+
+fn signed(change: i64, words: fn(u64) -> String) -> String {
+    format!("{}{}", ["-", "", "+"][(change.signum() + 1) as usize], words(change.unsigned_abs()))
+}
+
+fn tone(change: i64) -> Tone {
+    [Tone::Good, Tone::Plain, Tone::Bad][(change.signum() + 1) as usize]
+}
+
+/// Shows at most `top` sites of each space.
+pub fn text(diff: &Diff, top: usize, mut page: Page) -> String {
+    for (label, side) in [("A", &diff.a), ("B", &diff.b)] {
+        let several =
+            if side.processes > 1 { format!(", {} processes added up", side.processes) } else { String::new() };
+        let approximate = if side.approximate { ", approximate: the nearest checkpoint before it" } else { "" };
+        let about = format!("  {} at {}{several}{approximate}", side.trace, side.moment);
+        page.line(&[(Tone::Strong, label), (Tone::Plain, &about)]);
+    }
+    let largest = diff.spaces.iter().flat_map(|space| &space.sites).map(|site| site.bytes.change.unsigned_abs()).max();
+    for one in &diff.spaces {
+        space(&mut page, one, top, largest.unwrap_or(0) / WORTH_A_LINE);
+    }
+    page.finish()
+}
+
+fn space(page: &mut Page, space: &SpaceDiff, top: usize, least: u64) {
+    page.gap();
+    let bytes = space.bytes;
+    let percent = format!(" ({:+.1}%)", bytes.change as f64 * 100.0 / bytes.a as f64);
+    page.line(&[
+        (Tone::Strong, &format!("{}  {} → {}  ", space.name, size(bytes.a), size(bytes.b))),
+        (tone(bytes.change), &if bytes.change == 0 { "no change".to_owned() } else { signed(bytes.change, size) }),
+        (Tone::Plain, if bytes.a > 0 && bytes.change != 0 { &percent } else { "" }),
+    ]);
+    let worth = space.sites.iter().take(top).take_while(|site| site.bytes.change.unsigned_abs() >= least).count();
+    let (shown, rest) = space.sites.split_at(worth);
+    shown.iter().for_each(|one| site(page, one));
+    if !rest.is_empty() {
+        let change = signed(rest.iter().map(|site| site.bytes.change).fold(0, i64::saturating_add), size);
+        page.plain(&format!("  {change:>11}  {} (see --json)", plural(rest.len() as u64, "smaller change")));
+    }
+}
+
+fn site(page: &mut Page, site: &SiteDiff) {
+    let change = format!("{}{}", if site.estimated { "~" } else { "" }, signed(site.bytes.change, size));
+    let quote = |text: &Option<String>| words::shorten(text.as_deref().unwrap_or_default(), 72);
+    page.line(&[
+        (tone(site.bytes.change), &format!("  {change:>11}")),
+        (Tone::Plain, &format!("  {}    {}", words::place(&site.site), quote(&site.source))),
+    ]);
+    let mut detail =
+        |label: &str, text: &str| page.line(&[(Tone::Faint, &format!("{:15}{label:<9}", "")), (Tone::Plain, text)]);
+    let was = words::place(site.was.as_ref().unwrap_or(&site.site));
+    if was != words::place(&site.site) || site.was_source.is_some() {
+        detail("in A", &format!("{was}    {}", quote(&site.was_source)));
+    }
+    let (bytes, blocks) = (site.bytes, site.count);
+    detail(
+        "live",
+        &format!("{} → {}, {} → {}", size(bytes.a), size(bytes.b), count(blocks.a), plural(blocks.b, "block")),
+    );
+    for (index, holder) in site.holders.iter().take(DETAILS_SHOWN).enumerate() {
+        let text = format!("{}  {}", words::shorten(&holder.path, 100), signed(holder.bytes.change, size));
+        detail(if index == 0 { "held by" } else { "" }, &text);
+    }
+    let shapes = site.shapes.iter().take(DETAILS_SHOWN);
+    let shapes: Vec<_> =
+        shapes.map(|shape| format!("{} × {}", signed(shape.count.change, count), shape.shape)).collect();
+    if !shapes.is_empty() {
+        detail("shapes", &(shapes.join(", ") + if site.shapes.len() > DETAILS_SHOWN { ", …" } else { "" }));
+    }
+}

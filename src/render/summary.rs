@@ -1,0 +1,84 @@
+//! A diagnosis in short phrases, for the views that lay it out themselves.
+
+use super::page::Tone;
+use super::words::{self, count, duration, plural, size};
+use crate::replay::sites::Frame;
+use crate::report::model::*;
+
+pub fn rate(per_step: Option<u64>, per_second: Option<u64>) -> String {
+    let by_time = || format!("{} per second", size(per_second.unwrap_or(0)));
+    per_step.map_or_else(by_time, |bytes| format!("{} per step", size(bytes)))
+}
+
+/// How fast the finding's whole space grows, and when it will be full.
+pub fn growth(report: &Report, finding: &Finding) -> String {
+    let process = &report.processes[finding.process];
+    let space = process.spaces.iter().find(|space| space.name == finding.space);
+    let rate = space.map_or_else(
+        || rate(finding.bytes_per_step, finding.bytes_per_second),
+        |space| rate(space.leak_bytes_per_step, space.leak_bytes_per_second),
+    );
+    let full = space.and_then(|space| space.seconds_until_full.zip(space.fills)).filter(|_| process.oom.is_none());
+    let full = full.map(|(seconds, what)| format!("; {what} full in about {}", duration(seconds)));
+    format!("{} grows {rate}{}", finding.space, full.unwrap_or_default())
+}
+
+/// The process that says most about the verdict, as an index.
+pub fn subject(report: &Report) -> usize {
+    let leaking = report.findings.first().filter(|finding| finding.is_leak).map(|finding| finding.process);
+    let weight =
+        |&index: &usize| (report.processes[index].verdict == report.verdict, report.processes[index].peak_bytes());
+    leaking.or_else(|| (0..report.processes.len()).max_by_key(weight)).unwrap_or(0)
+}
+
+pub fn verdict(report: &Report) -> (Tone, &'static str, String) {
+    let process = &report.processes[subject(report)];
+    let span = process.steps.map_or_else(|| duration(process.judged_seconds), |steps| plural(steps, "step"));
+    match (report.verdict, process.steps) {
+        (Verdict::Leak, _) => (Tone::Bad, "LEAK", growth(report, &report.findings[0])),
+        (Verdict::NoLeak, _) => (Tone::Good, "NO LEAK", format!("nothing keeps growing over {span}")),
+        (_, Some(_)) => (Tone::Unsure, "TOO SHORT", format!("{span} cannot tell a leak from a warm-up")),
+        (_, None) => (Tone::Unsure, "TOO SHORT", "no loop or sustained work to judge by".to_owned()),
+    }
+}
+
+/// The line, or what is known in its place.
+pub fn origin(finding: &Finding) -> String {
+    match finding.kind {
+        _ if finding.site != Frame::default() => words::quoted(&finding.site, finding.source.as_ref()),
+        Kind::Fragmentation if finding.is_leak => {
+            "RSS grows while live bytes stay flat: malloc fragmentation".to_owned()
+        }
+        Kind::Unexplained => "no allocation explains this growth".to_owned(),
+        _ => String::new(),
+    }
+}
+
+/// The kind and the figure of a finding that is no leak.
+pub fn harmless(finding: &Finding) -> (&'static str, String) {
+    let by_time = || duration(finding.at_seconds.unwrap_or(0.0));
+    let when = finding.at_step.map_or_else(by_time, |step| format!("step {}", count(step)));
+    let (bytes, limit) = (size(finding.grown_bytes), size(finding.limit_bytes.unwrap_or(0)));
+    match finding.kind {
+        Kind::OneTime => ("one-time", format!("+{bytes} at {when}")),
+        Kind::LevelsOff => ("levels off", format!("+{bytes} by {when}")),
+        Kind::Bounded => ("bounded", format!("{}, will reach {limit}", size(finding.live_bytes))),
+        Kind::Sawtooth => ("sawtooth", format!("up and down by {bytes}")),
+        Kind::Cache => ("cache", bytes),
+        Kind::Fragmentation => ("fragmented", bytes),
+        Kind::CopyOnWrite => ("copied", format!("+{bytes}, at most {limit}")),
+        _ => ("minor", format!("+{}", rate(finding.bytes_per_step, finding.bytes_per_second))),
+    }
+}
+
+/// What was refused, and why.
+pub fn out_of_memory(oom: &OutOfMemory) -> String {
+    let refused = |bytes| format!("{} refused {}", oom.space, size(bytes));
+    let cause = match oom.cause {
+        OomCause::Leak => "a leak filled the memory",
+        OomCause::Fragmentation => "fragmentation: enough was free, but not in one piece",
+        OomCause::OtherProcess => "another process holds the memory",
+        OomCause::TooLarge => "the step is too large",
+    };
+    format!("{}; {cause}", oom.requested_bytes.map_or_else(|| "the kernel killed it".to_owned(), refused))
+}

@@ -1,0 +1,7 @@
+//! Looking at a program while it runs.
+
+pub mod analyst;
+pub mod follow;
+pub mod screen;
+pub mod status;
+pub mod warning;

@@ -1,0 +1,123 @@
+//! What `watch` shows: the newest figures, and the newest diagnosis.
+
+use super::analyst::{self, Analyst, Task};
+use super::follow::{Followed, Follower};
+use crate::growth::phases;
+use crate::replay::{Trace, space_name, timeline};
+use crate::report::model::{Identity, Report};
+use crate::report::{self, Options};
+use anyhow::{Context, Result, bail};
+use leakline_trace::Bytes;
+use std::cmp::Reverse;
+use std::ops::ControlFlow;
+use std::path::PathBuf;
+use std::sync::mpsc::{self, Receiver};
+use std::time::Duration;
+
+#[derive(Default)]
+pub struct Status {
+    pub trace: String,
+    /// Those that run first, and among them by rank, or the largest first.
+    pub processes: Vec<ProcessStatus>,
+    /// A little older than the figures, until the program has ended.
+    pub report: Option<Report>,
+    pub problems: Vec<String>,
+    pub ended: bool,
+}
+
+pub struct ProcessStatus {
+    pub identity: Identity,
+    pub running: bool,
+    pub seconds: f64,
+    pub step: Option<u64>,
+    pub rss: Option<Bytes>,
+    pub spaces: Vec<SpaceStatus>,
+}
+
+pub struct SpaceStatus {
+    pub name: String,
+    pub bytes: Bytes,
+    pub peak: Bytes,
+    pub reserved: Option<Bytes>,
+    pub nvml: Option<Bytes>,
+    /// Used by all processes, and in all.
+    pub device: Option<(Bytes, Bytes)>,
+    pub history: Vec<Bytes>,
+}
+
+pub struct Watcher {
+    pub status: Status,
+    follower: Follower,
+    user_code: Vec<String>,
+    reports: Receiver<Report>,
+    _analyst: Analyst,
+}
+
+impl Watcher {
+    pub fn start(trace: PathBuf, user_code: Vec<String>) -> Result<Watcher> {
+        let (sender, reports) = mpsc::channel();
+        let wait = |elapsed: Duration| Duration::from_secs(if elapsed.as_millis() < 10 { 0 } else { 2 });
+        let task = Task { paths: vec![trace.clone()], run: None, user_code: user_code.clone(), wait };
+        let deliver = move |report| sender.send(report).map_or(ControlFlow::Break(()), ControlFlow::Continue);
+        let mut watcher = Watcher {
+            status: Status { trace: trace.display().to_string(), ..Status::default() },
+            follower: Follower::new(vec![trace]),
+            user_code,
+            reports,
+            _analyst: analyst::start(task, deliver).context("cannot start a thread")?,
+        };
+        watcher.refresh()?;
+        Ok(watcher)
+    }
+
+    pub fn refresh(&mut self) -> Result<()> {
+        self.follower.poll()?;
+        let status = &mut self.status;
+        let begun = self.follower.files().filter(|file| file.process.header.started > 0);
+        status.processes = begun.map(describe).collect();
+        status.processes.sort_by_key(|process| {
+            let size = process.spaces.iter().map(|space| space.peak).fold(0, u64::saturating_add);
+            (!process.running, process.identity.forked, process.identity.rank.unwrap_or(u32::MAX), Reverse(size))
+        });
+        status.problems = self.follower.files().filter_map(|file| file.problem.clone()).collect();
+        if let ([], [problem, ..]) = (&status.processes[..], &status.problems[..]) {
+            bail!("{problem}");
+        }
+        let ended = !status.processes.is_empty() && status.processes.iter().all(|process| !process.running);
+        let newest = self.reports.try_iter().last();
+        if !ended {
+            status.report = newest.or(status.report.take());
+        } else if !status.ended {
+            let options = Options { user_code: self.user_code.clone(), ..Options::default() };
+            status.report = Some(report::build(&Trace::open(&self.follower.paths)?, &options)?);
+        }
+        status.ended = ended;
+        Ok(())
+    }
+}
+
+fn describe(file: &Followed) -> ProcessStatus {
+    let (process, now) = (&file.process, &file.now);
+    let spaces = process.visible_spaces().into_iter().filter_map(|(space, summary)| {
+        let (bytes, ceiling) = timeline::level(process, now, space);
+        let gauge = space.device().and_then(|device| now.devices.get(&device));
+        Some(SpaceStatus {
+            name: space_name(space)?,
+            bytes,
+            peak: summary.peak.max(ceiling),
+            reserved: timeline::reserved(now, space),
+            nvml: timeline::nvml(now, space),
+            device: gauge.map(|gauge| (gauge.used, gauge.total)),
+            history: file.histories.get(&space).map(|history| history.slices.clone()).unwrap_or_default(),
+        })
+    });
+    let main = phases::of(process).into_iter().next().filter(|phase| phase.steps().is_some());
+    ProcessStatus {
+        identity: Identity::of(process),
+        running: process.is_running(),
+        seconds: now.time as f64 / 1e9,
+        step: main.map(|phase| phase.position(now)),
+        rss: now.host.map(|gauge| gauge.rss).filter(|&rss| rss > 0),
+        spaces: spaces.collect(),
+    }
+}
