@@ -1,0 +1,35 @@
+"""The functions that the preloaded library exports. Call them only if it is LOADED."""
+
+import ctypes
+import os
+
+# PyDLL keeps the GIL through a call, which lets a mark take its census on the spot.
+_process = ctypes.PyDLL(None)
+
+LOADED = hasattr(_process, "leakline_mark")
+FOLDER = os.environ.get("LEAKLINE_OUT", "")
+
+
+def _encode(text: str) -> bytes:
+    return text.encode(errors="replace")
+
+
+def mark(name: str) -> None:
+    _process.leakline_mark(_encode(name))
+
+
+def inspect(name: str) -> None:
+    """A mark that takes a census however many there have been."""
+    _process.leakline_inspect(_encode(name))
+
+
+def step() -> None:
+    _process.leakline_step()
+
+
+def source(file: str, text: str) -> None:
+    _process.leakline_source(_encode(file), _encode(text))
+
+
+def flush() -> None:
+    _process.leakline_flush()
