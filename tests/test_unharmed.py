@@ -159,12 +159,18 @@ def test_a_stalled_disk_holds_nothing_up_and_loses_nothing(leakline):
     assert near(finding_at(report, "obedient.py", "kept")["live_bytes"], 1700 * 70_000, 0.01)
 
 
+def thread_named(pid, name):
+    for task in Path(f"/proc/{pid}/task").iterdir():
+        with contextlib.suppress(FileNotFoundError, ProcessLookupError):
+            if (task / "comm").read_text().strip() == name:
+                return int(task.name)
+
+
 @contextlib.contextmanager
 def frozen(pid, name):
     """Stops one thread of a process that this test started, as a debugger does."""
     seize, interrupt, detach, any_thread = 0x4206, 0x4207, 17, 0x4000_0000
-    tasks = Path(f"/proc/{pid}/task").iterdir()
-    (thread,) = (int(task.name) for task in tasks if (task / "comm").read_text().strip() == name)
+    thread = wait_until(lambda: thread_named(pid, name))
     ptrace = ctypes.CDLL(None).ptrace
     ptrace.argtypes = [ctypes.c_long] * 4
     if ptrace(seize, thread, 0, 0):
@@ -178,12 +184,13 @@ def frozen(pid, name):
 
 
 def test_a_frozen_writer_costs_events_and_the_verdict_says_so(leakline):
-    with leakline.start(*OBEDIENT) as (process, trace):
+    # Events are dropped only once a backlog of megabytes is waiting, which takes --exact and millions of them.
+    with leakline.start(*OBEDIENT, 30_000, 600, flags=["--quiet", "--exact"]) as (process, trace):
         pid = int(process.stdout.readline())
-        work(process, 100)
+        work(process, 1)
         with frozen(pid, "leakline"):
-            assert work(process, 1500) == 1600
-        assert work(process, 100) == 1700
+            assert work(process, 100) == 101
+        assert work(process, 1) == 102
         process.communicate(timeout=PATIENCE)
     report = leakline.json("report", trace)
     assert process.returncode == 0 and report["processes"][0]["lost_events"] > 0
