@@ -8,7 +8,7 @@ It grows on torch 1.4.0 with torchvision 0.5.0 (Python 3.8; about 4 GB and 6 min
 import resource
 
 import torch
-import torchvision  # type: ignore[import-untyped]
+import torchvision
 
 
 def main() -> None:
