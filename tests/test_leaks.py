@@ -81,6 +81,11 @@ def test_native_frames_are_merged_with_python_frames_in_call_order(training):
     assert order == sorted(order)
 
 
+def test_user_code_moves_the_site_into_a_package(training):
+    (leak,) = leaks(training("cpu", "global").report("--user-code", "torch"))
+    assert leak["site"]["file"].endswith("torch/nn/modules/linear.py")
+
+
 def test_without_holders_the_line_is_still_found(leakline):
     leak = finding_at(leakline.python("plain_python.py", flags=["--no-holders"]).report(), "plain_python.py", "reply")
     assert leak["is_leak"] and leak["holders"] == []

@@ -2,6 +2,7 @@
 
 import os
 import sys
+import time
 
 if __name__ == "__main__":
     # Before the slow import, so that scripts/kill-check can strike during it.
@@ -32,12 +33,12 @@ def main(where, steps):
     loader = torch.utils.data.DataLoader(samples, batch_size=4, num_workers=2, multiprocessing_context=context)
     model = torch.nn.Linear(32, 4096)
     history = []
-    for step, batch in enumerate(loader, 1):
+    for batch in loader:
         output = model(batch)  # site: forward
         output.mean().backward()
         if where == "main":
             history.append(output.detach())
-            print(step, flush=True)
+            print(time.monotonic(), flush=True)
 
 
 if __name__ == "__main__":
