@@ -111,7 +111,7 @@ extern "C" fn construct() {
                 on_exit(at_exit, std::ptr::null_mut());
                 libc::pthread_atfork(Some(before_fork), Some(after_fork), Some(in_forked_child));
             }
-            writer::WRITER.start();
+            writer::start();
         }
     });
 }

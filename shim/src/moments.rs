@@ -51,7 +51,7 @@ pub fn forget_parent() {
 
 /// One percent of the run so far, and a little to start with.
 fn can_afford() -> bool {
-    HELD_UP.load(SeqCst) < 100 * MILLISECOND + clock::now() / 100
+    HELD_UP.load(SeqCst) < 200 * MILLISECOND + clock::now() / 100
 }
 
 fn take_privilege() -> bool {
@@ -65,20 +65,14 @@ fn deserves_close_look(caller: StackId) -> bool {
     (*count <= FIRST_CALLS && take_privilege()) || can_afford()
 }
 
-fn charged<T>(job: impl FnOnce() -> T) -> T {
-    let start = clock::now();
-    let result = job();
-    HELD_UP.fetch_add(clock::now() - start, SeqCst);
-    result
-}
-
 /// Takes a census if this thread has the GIL, and says whether it did.
 fn census_here(scope: Scope) -> bool {
     // SAFETY: `PyGILState_Check` may be called by any thread, and answers for the census.
     let taken = python::visit(|api| unsafe {
         let has_gil = (api.PyGILState_Check)() != 0;
         if has_gil && config::get().holders {
-            charged(|| census::take(api, if THOROUGH.swap(false, SeqCst) { Scope::Everything } else { scope }));
+            let scope = if THOROUGH.swap(false, SeqCst) { Scope::Everything } else { scope };
+            HELD_UP.fetch_add(census::take(api, scope), SeqCst);
             WANTED.store(0, SeqCst);
         }
         has_gil
@@ -153,7 +147,9 @@ fn look_closely() {
         HELPER.start();
         sys::wait_until(Duration::from_secs(1), || WANTED.load(SeqCst) == 0);
     }
-    charged(gauges::device::refresh);
+    let start = clock::now();
+    gauges::device::refresh();
+    HELD_UP.fetch_add(clock::now() - start, SeqCst);
 }
 
 /// `insist` takes the close look whatever it costs.

@@ -2,7 +2,7 @@
 
 use crate::replay::sites::{SiteId, Sites};
 use crate::replay::survey::Process;
-use leakline_trace::{Bytes, Census, Container, Hold, Space};
+use leakline_trace::{Account, Bytes, Census, Container, Hold, Space};
 use rustc_hash::FxHashMap;
 use std::cmp::Reverse;
 use std::collections::BTreeMap;
@@ -21,6 +21,7 @@ pub struct Holding {
     pub count: u64,
     pub visible: Bytes,
     pub shapes: BTreeMap<String, u64>,
+    pub accounts: Vec<(Account, Bytes)>,
 }
 
 /// Largest first; among equals the user's names, and the shortest.
@@ -48,6 +49,7 @@ pub fn by_site(census: &Census, process: &Process, sites: &mut Sites) -> FxHashM
                 holdings.len() - 1
             });
             let holding = &mut holdings[index];
+            holding.accounts.push((claim.account, claim.bytes));
             holding.bytes = holding.bytes.saturating_add(claim.bytes);
             holding.count = holding.count.saturating_add(claim.count);
             holding.visible = holding.visible.saturating_add(claim.visible);
@@ -125,8 +127,14 @@ impl HolderHistory {
     }
 
     /// For a site that grows, only the holders that grew with it, by the best evidence there is.
-    pub fn of(&self, space: Space, site: SiteId, growing: bool) -> Vec<Holding> {
-        let tracks = self.tracks.get(&(space, site)).map_or(&[][..], Vec::as_slice);
+    /// One line can make much else besides, so `grew` says which of its accounts did.
+    pub fn of(&self, space: Space, site: SiteId, grew: Option<&dyn Fn(Account) -> bool>) -> Vec<Holding> {
+        let growing = grew.is_some();
+        let holds_growth = |track: &&Track| {
+            let grown = track.holding.accounts.iter().filter(|(account, _)| grew.is_none_or(|grew| grew(*account)));
+            grown.fold(0, |sum, (_, bytes)| bytes.saturating_add(sum)) >= track.holding.bytes.div_ceil(4)
+        };
+        let tracks = self.tracks.get(&(space, site)).into_iter().flatten().filter(holds_growth);
         let gained_blocks = |track: &Track| track.holding.count > track.first.1.saturating_add(2);
         let many_blocks =
             |track: &Track| track.sightings == 1 && track.holding.count >= 4 && track.holding.container.is_some();
@@ -135,9 +143,8 @@ impl HolderHistory {
             &|track| gained_blocks(track) || many_blocks(track) || gained_bytes(track) && track.sightings > 2,
             &gained_bytes,
         ];
-        let test = tests.into_iter().find(|test| growing && tracks.iter().any(test)).unwrap_or(&|_| true);
-        let mut holdings: Vec<_> =
-            tracks.iter().filter(|track| test(track)).map(|track| track.holding.clone()).collect();
+        let test = tests.into_iter().find(|test| growing && tracks.clone().any(test)).unwrap_or(&|_| true);
+        let mut holdings: Vec<_> = tracks.filter(|track| test(track)).map(|track| track.holding.clone()).collect();
         sort(&mut holdings);
         holdings
     }

@@ -87,9 +87,7 @@ fn descend<'a>(catalog: &Catalog, all: &[&'a Loop], outer: &'a Loop, beside: &mu
     let inside: Vec<_> = all.iter().copied().filter(|inner| outer.encloses(catalog, inner)).collect();
     let mut candidates = outermost(catalog, &inside);
     let least_ratio = if outer.count < LEAST_STEPS || counts_epochs { 1 } else { 5 };
-    candidates.retain(|inner| {
-        inner.count / outer.count >= least_ratio && (inner.role == Role::Ordinary || inner.calls_model)
-    });
+    candidates.retain(|inner| inner.count / outer.count >= least_ratio);
     candidates.sort_by_key(|inner| (inner.calls_backward, inner.calls_model, inner.count));
     let does_the_work =
         |inner: &Loop| inner.calls_backward >= outer.calls_backward && inner.calls_model >= outer.calls_model;
@@ -109,7 +107,10 @@ pub fn of(process: &Process) -> Vec<Phase> {
         return vec![Phase { clock: Clock::Explicit(explicit.turns.visits), start: explicit.start, end: explicit.end }];
     }
     let loops = loops::of(process);
-    let all: Vec<_> = loops.iter().filter(|found| matches!(found.role, Role::Ordinary | Role::Comprehension)).collect();
+    let all: Vec<_> = loops
+        .iter()
+        .filter(|found| found.role == Role::Ordinary || found.role == Role::Comprehension && found.calls_model)
+        .collect();
     let mut nests: Vec<_> = outermost(catalog, &all)
         .into_iter()
         .map(|outer| {

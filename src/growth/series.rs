@@ -62,6 +62,16 @@ pub struct SiteFacts {
     /// The highest floor's worth of blocks.
     pub count: u64,
     pub import: bool,
+    last_rise: u64,
+}
+
+#[derive(Default)]
+struct Climb {
+    highest: Bytes,
+    rises: u64,
+    /// The checkpoint of the last rise.
+    last: u64,
+    sampled: bool,
 }
 
 pub struct Growth {
@@ -71,8 +81,7 @@ pub struct Growth {
     /// At the end.
     pub state: State,
     first_inherited: Option<Bytes>,
-    /// Each account's highest floor, and how often it was a new one.
-    climbs: FxHashMap<Account, (Bytes, u64)>,
+    climbs: FxHashMap<Account, Climb>,
 }
 
 pub fn collect(process: &Process, phases: Vec<Phase>, sites: &mut Sites) -> Growth {
@@ -107,6 +116,13 @@ pub fn collect(process: &Process, phases: Vec<Phase>, sites: &mut Sites) -> Grow
 }
 
 impl Growth {
+    /// Whether an account was still rising in the later part of its site's growth. One that is sampled
+    /// rises too seldom to tell.
+    pub fn kept_rising(&self, account: Account, site: &SiteFacts, phase: &Phase) -> bool {
+        let midway = phase.start.checkpoint.midpoint(site.last_rise.min(phase.end.checkpoint));
+        self.climbs.get(&account).is_some_and(|climb| climb.sampled || climb.last >= midway)
+    }
+
     fn update_sites(&mut self, checkpoint: &Checkpoint, process: &Process, sites: &mut Sites) -> Vec<(Space, SiteId)> {
         let mut changed = Vec::new();
         let mut applied = FxHashMap::default();
@@ -119,11 +135,13 @@ impl Growth {
             facts.last.subtract(balance);
             facts.last.add(row.balance);
             facts.floor = facts.floor.saturating_sub(floor).saturating_add(row.floor);
-            let (highest, rises) = self.climbs.entry(row.account).or_default();
-            if row.floor > *highest {
-                (*highest, *rises) = (row.floor, *rises + 1);
+            let climb = self.climbs.entry(row.account).or_default();
+            if row.floor > climb.highest {
+                let (last, sampled) = (self.state.checkpoints, row.balance.variance > 0);
+                *climb = Climb { highest: row.floor, rises: climb.rises + 1, last, sampled };
+                facts.last_rise = last;
                 // One big early block must not be shown in place of the stack that keeps growing.
-                let score = row.floor.saturating_mul((*rises).min(16).pow(2));
+                let score = row.floor.saturating_mul(climb.rises.min(16).pow(2));
                 if facts.main.is_none_or(|(_, best)| score > best) {
                     facts.main = Some((row.account, score));
                     facts.import = sites.catalog.is_import(row.account.stack);
@@ -193,6 +211,12 @@ impl Growth {
 }
 
 impl PhaseSeries {
+    /// Without steps, the longest window is left out: it holds the imports.
+    pub fn seconds(&self) -> f64 {
+        let lengths = || self.windows.windows(2).map(|pair| pair[1].seconds - pair[0].seconds);
+        lengths().sum::<f64>() - if self.phase.steps().is_none() { lengths().fold(0.0, f64::max) } else { 0.0 }
+    }
+
     fn close_window(&mut self) {
         let count = self.windows.len();
         for (subject, point) in self.open.drain().filter(|(_, point)| point.floor > 0.0) {

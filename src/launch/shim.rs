@@ -1,14 +1,21 @@
 //! Unpacks the shim that this binary carries, to a place where no other user can replace it.
 
 use anyhow::{Result, bail};
+use object::{LittleEndian, elf::Sym64, read::elf::ElfFile64};
 use std::ffi::{CString, OsString};
 use std::fs::{self, DirBuilder, OpenOptions};
 use std::io::{self, Write};
+use std::mem::offset_of;
 use std::os::unix::ffi::{OsStrExt, OsStringExt};
 use std::os::unix::fs::{DirBuilderExt, MetadataExt, OpenOptionsExt};
 use std::path::{Path, PathBuf};
 
-static SHIM: &[u8] = include_bytes!(env!("LEAKLINE_SHIM"));
+/// ELF tables are read in place, so the bytes must be aligned.
+#[repr(align(8))]
+struct Aligned<T: ?Sized>(T);
+
+static ALIGNED: &Aligned<[u8]> = &Aligned(*include_bytes!(env!("LEAKLINE_SHIM")));
+static SHIM: &[u8] = &ALIGNED.0;
 const NAME: &str = "libleakline.so";
 
 fn user() -> u32 {
@@ -16,7 +23,27 @@ fn user() -> u32 {
     unsafe { libc::geteuid() }
 }
 
+/// Without its C++ operators, which would displace a program's own. The loader passes over a symbol
+/// that has no section and no value.
+fn without_operators() -> Result<Vec<u8>> {
+    let (file, mut bytes) = (ElfFile64::<LittleEndian>::parse(SHIM)?, SHIM.to_vec());
+    let table = file.elf_dynamic_symbol_table();
+    for symbol in table.iter().filter(|symbol| table.symbol_name(LittleEndian, symbol).is_ok_and(is_operator)) {
+        let at = &raw const *symbol as usize - SHIM.as_ptr() as usize;
+        bytes[at + offset_of!(Sym64<LittleEndian>, st_shndx)..at + size_of::<Sym64<LittleEndian>>()].fill(0);
+    }
+    Ok(bytes)
+}
+
+fn is_operator(name: &[u8]) -> bool {
+    [b"_Znw", b"_Zna", b"_Zdl", b"_Zda"].iter().any(|start| name.starts_with(*start))
+}
+
 pub fn path() -> Result<PathBuf> {
+    let beside_allocator = std::env::var_os("LD_PRELOAD").is_some_and(|list| {
+        ["jemalloc", "tcmalloc", "mimalloc"].iter().any(|name| list.to_string_lossy().contains(name))
+    });
+    let shim = if beside_allocator { SHIM.to_vec() } else { without_operators()? };
     let variable = |name| std::env::var_os(name).map(PathBuf::from).filter(|path| path.is_absolute());
     let own =
         [variable("XDG_CACHE_HOME"), variable("HOME").map(|home| home.join(".cache")), variable("XDG_RUNTIME_DIR")];
@@ -28,7 +55,7 @@ pub fn path() -> Result<PathBuf> {
         .chain(shared.map(|folder| folder.join(format!("leakline-{}", user()))));
     let mut problems = Vec::new();
     for folder in folders {
-        match unpack(&folder.join(format!("shim-{:08x}", crc32fast::hash(SHIM)))) {
+        match unpack(&folder.join(format!("shim-{:08x}", crc32fast::hash(&shim))), &shim) {
             Ok(path) => return Ok(path),
             Err(error) => problems.push(format!("{}: {error}", folder.display())),
         }
@@ -39,7 +66,7 @@ pub fn path() -> Result<PathBuf> {
     )
 }
 
-fn unpack(folder: &Path) -> io::Result<PathBuf> {
+fn unpack(folder: &Path, shim: &[u8]) -> io::Result<PathBuf> {
     DirBuilder::new().recursive(true).mode(0o700).create(folder)?;
     let folder = folder.canonicalize()?;
     if folder.as_os_str().as_bytes().iter().any(|byte| b" :$".contains(byte)) {
@@ -62,7 +89,7 @@ fn unpack(folder: &Path) -> io::Result<PathBuf> {
         return Err(io::Error::other("it is mounted noexec"));
     }
     let path = folder.join(NAME);
-    if !fs::read(&path).is_ok_and(|bytes| bytes == SHIM) {
+    if !fs::read(&path).is_ok_and(|bytes| bytes == shim) {
         // Renamed into place, as other runs, on other hosts too, may be loading it.
         let fresh = folder.join(format!("{}-{}", super::hostname().replace('/', "_"), std::process::id()));
         let written = OpenOptions::new()
@@ -71,7 +98,7 @@ fn unpack(folder: &Path) -> io::Result<PathBuf> {
             .truncate(true)
             .mode(0o700)
             .open(&fresh)
-            .and_then(|mut file| file.write_all(SHIM));
+            .and_then(|mut file| file.write_all(shim));
         written.and_then(|()| fs::rename(&fresh, &path)).inspect_err(|_| drop(fs::remove_file(&fresh)))?;
     }
     Ok(path)

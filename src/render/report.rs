@@ -170,6 +170,8 @@ fn origin<'a>(page: &mut Page, finding: &Finding, others: impl Iterator<Item = &
 fn native_calls(finding: &Finding) -> Option<String> {
     let below = finding.stack.iter().take_while(|frame| **frame != finding.site).filter(|frame| frame.module.is_some());
     let plumbing = [
+        "_Py",
+        "PyObject_GetAttr",
         "std::",
         "__gnu_cxx",
         "operator new",

@@ -119,7 +119,9 @@ impl Process {
             Some(Record::Header(header)) => self.header = header,
             Some(Record::Loop(head)) => drop(self.loops.insert(head.node, (head, Activity::default()))),
             Some(Record::Checkpoint(checkpoint)) => self.checkpoint(checkpoint),
+            Some(Record::Totals(totals)) => totals.iter().for_each(|total| self.saw(total.account.pool)),
             Some(Record::Peak(peak)) => {
+                peak.rows.iter().for_each(|(account, _)| self.saw(account.pool));
                 let summary = self.spaces.entry(peak.space).or_default();
                 (summary.peak, summary.peak_time) = (summary.peak.max(peak.bytes), peak.time);
             }
@@ -132,6 +134,12 @@ impl Process {
             Some(Record::ChildEnded(child)) => self.children.push(child),
             Some(Record::End { ending, .. }) => self.ending = Some(ending),
             _ => {}
+        }
+    }
+
+    fn saw(&mut self, pool: Pool) {
+        if let Pool::CudaTensor(device) = pool {
+            self.tensor_devices.insert(device);
         }
     }
 
@@ -149,11 +157,7 @@ impl Process {
             let summary = self.spaces.entry(space).or_default();
             (summary.level, summary.peak) = (level, summary.peak.max(level.ceiling));
         }
-        for row in checkpoint.rows {
-            if let Pool::CudaTensor(device) = row.account.pool {
-                self.tensor_devices.insert(device);
-            }
-        }
+        checkpoint.rows.iter().for_each(|row| self.saw(row.account.pool));
         if let Reason::Mark(name) = checkpoint.reason {
             *self.marks.entry(name).or_default() += 1;
         }

@@ -9,7 +9,7 @@ use crate::replay::sites::{SiteId, Sites};
 use crate::replay::space_name;
 use crate::replay::survey::Process;
 use leakline_trace::origin::Origin;
-use leakline_trace::{Space, StackId};
+use leakline_trace::{NodeId, Space, StackId};
 use std::cmp::Reverse;
 use std::collections::BTreeMap;
 
@@ -132,7 +132,7 @@ impl Judge<'_> {
         let frames: Vec<_> =
             catalog.python_frames(catalog.stack(facts.main.map(|main| main.0.stack).unwrap_or_default()).0).collect();
         let Some(own) = frames.iter().position(|frame| frame.code.origin == Origin::User) else {
-            return !facts.import && (catalog.python.is_none() || series.phase.seconds() >= 1.0);
+            return !facts.import && (catalog.python.is_none() || series.seconds() >= 1.0);
         };
         let repeats = frames[own..].iter().any(|frame| match catalog.source(&frame.code.file, frame.line) {
             Some(source) => source.in_loop,
@@ -141,7 +141,7 @@ impl Judge<'_> {
         let serves = frames[..own]
             .iter()
             .any(|frame| ["/asyncio/", "/socketserver.py"].iter().any(|part| frame.code.file.contains(part)));
-        !facts.import && (repeats || serves || series.phase.seconds() >= ONE_CALL_SECONDS)
+        !facts.import && (repeats || serves || series.seconds() >= ONE_CALL_SECONDS)
     }
 
     /// A loop that takes turns with the step, such as validation, has its growth spread over the steps.
@@ -224,22 +224,31 @@ impl Judge<'_> {
         let mut finding = self.outline(series, Subject::Site(space, site), &trend)?;
         finding.at_step = if from_first_step { Some(1) } else { finding.at_step };
         let grows = finding.kind == Kind::Minor;
-        if facts.import && !is_leak || (finding.grown_bytes as f64) < if grows { 1024.0 } else { MIB } && !is_leak {
+        let is_interpreters =
+            catalog.python.is_some() && space == Space::Heap && catalog.stack(stack).0 == NodeId::NONE;
+        if (facts.import || is_interpreters && !grows && trend.growth < LEAK_IN_ALL) && !is_leak
+            || (finding.grown_bytes as f64) < if grows { 1024.0 } else { MIB } && !is_leak
+        {
             return None;
         }
         if let Shape::Steady(steady) = trend.shape {
             // The last windows end before the loop does. What the end shows is the truth, unless it was let go.
-            let end = series.phase.steps().map_or(series.phase.end.work, |steps| steps + 1) as f64;
+            let end = series.phase.steps().map_or(series.phase.end.work, |steps| steps.saturating_add(1)) as f64;
             let expected = trend.reached + steady.rate * (end - trend.until).max(0.0);
             let last = facts.last.bytes as f64;
             finding.live_bytes =
                 if (trend.reached..=expected * 1.25).contains(&last) { last } else { expected }.round() as u64;
-            finding.grown_bytes = finding.grown_bytes.max(
-                (finding.live_bytes as f64 - series.windows.first().map_or(0.0, |_| trend.reached - trend.growth))
-                    as u64,
-            );
+            // What the line held before the growth began is no part of it.
+            let elapsed = series.windows.first().map_or(0.0, |first| first.x + 1.0);
+            let before = trend.reached - trend.growth;
+            if before > 2.0 * steady.rate * elapsed && before > finding.live_bytes as f64 / 10.0 {
+                finding.live_bytes = finding.live_bytes.saturating_sub((before - steady.rate * elapsed) as u64);
+            }
+            finding.grown_bytes = finding.live_bytes;
         }
-        let mut holdings = self.growth.holders.of(space, site, grows || finding.kind == Kind::LevelsOff);
+        let grew = |account| self.growth.kept_rising(account, facts, &series.phase);
+        let mut holdings = self.growth.holders.of(space, site, if grows { Some(&grew) } else { None });
+        holdings.retain(|holding| grows || holding.bytes >= finding.grown_bytes / 10);
         holdings.truncate(MAX_HOLDERS);
         finding.holders = holdings.into_iter().map(Holder::from).collect();
         finding.site = self.sites.frame(site);

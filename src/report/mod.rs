@@ -156,6 +156,11 @@ fn analyse(trace: &Trace, index: usize, options: &Options) -> Analysis {
     };
     let mut findings = judge.findings();
     findings.extend(overheads::of(&judge, &findings, &devices));
+    if is_tool(trace, process) {
+        findings.retain(|finding| {
+            finding.site.user && !finding.site.file.as_ref().is_some_and(|file| file.starts_with('<'))
+        });
+    }
     for finding in &mut findings {
         (finding.pid, finding.process) = (process.header.pid, index);
         finding.advice = finding.advice.take().or_else(|| advice::for_finding(finding, &growth.holders));
@@ -184,7 +189,7 @@ fn analyse(trace: &Trace, index: usize, options: &Options) -> Analysis {
             ..sites.frame_at(found.owner)
         }),
         step_source: statement.and_then(|found| Some(found.statement.as_ref()?.text.clone())),
-        judged_seconds: main.phase.seconds(),
+        judged_seconds: main.seconds(),
         resolution_bytes: if process.header.exact { 0 } else { main.sample_bytes.saturating_mul(SAMPLES_TO_SHOW) },
         lost_events: process.lost,
         survived_ooms: process.failure.as_ref().map_or(0, |(failure, _)| {
@@ -199,6 +204,27 @@ fn analyse(trace: &Trace, index: usize, options: &Options) -> Analysis {
     Analysis { warnings: warnings(process, &growth, &report), process: report, findings }
 }
 
+/// A compiler or the like, which the program ran and outlived. It grows until it is done, and then
+/// all of it is returned, so only the user's own code in it is judged.
+fn is_tool(trace: &Trace, process: &Process) -> bool {
+    let own = &process.header;
+    let mut run = trace.processes.iter().filter(|other| other.header.run == own.run && other.header.host == own.host);
+    let is_done = matches!(process.ending, Some(Ending::Exit(_) | Ending::Exec));
+    let outlives = |other: &Process| {
+        let end = |process: &Process| process.header.started.saturating_add(process.last.time);
+        let is_much_longer = other.last.time / 2 > process.last.time;
+        let is_its_python = other.catalog.python.is_some() && process.catalog.python.is_none();
+        other.header.started < own.started
+            && end(other) > end(process)
+            && (is_much_longer && !other.loops.is_empty() || is_its_python)
+    };
+    is_done
+        && !own.forked
+        && process.devices.is_empty()
+        && !process.spaces.contains_key(&Space::Cpu)
+        && run.any(outlives)
+}
+
 /// Whether a phase without a leak is long enough to show that there is none.
 fn can_clear(process: &Process, series: &series::PhaseSeries) -> bool {
     let (first, last) =
@@ -206,7 +232,7 @@ fn can_clear(process: &Process, series: &series::PhaseSeries) -> bool {
     match series.phase.steps() {
         Some(steps) => steps >= LEAST_STEPS && last - first >= LEAST_STEPS as f64 / 2.0,
         None if process.catalog.python.is_some() => {
-            series.windows.len() >= LEAST_WINDOWS && series.phase.seconds() >= LEAST_SECONDS
+            series.windows.len() >= LEAST_WINDOWS && series.seconds() >= LEAST_SECONDS
         }
         None => series.windows.len() >= LEAST_WINDOWS && last - first >= 200.0,
     }

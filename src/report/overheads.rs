@@ -9,6 +9,10 @@ use crate::reconcile::device::DeviceSum;
 use crate::replay::survey::Process;
 use leakline_trace::{Bytes, Space};
 
+/// Under a healthy loop, malloc's heap can swell by a third of the process before it settles round the
+/// loop's pattern of sizes. It does not go on for this long.
+const SETTLING_SECONDS: f64 = 60.0;
+
 pub fn of(judge: &Judge, found: &[Finding], devices: &[DeviceSum]) -> Vec<Finding> {
     let phases = || judge.growth.phases.iter().filter(|series| judge.is_long_enough(series));
     let mut findings: Vec<_> = phases()
@@ -43,7 +47,11 @@ fn resident(judge: &Judge, series: &PhaseSeries, found: &[Finding]) -> Option<Fi
     // Where the hooks' blocks grow too, malloc's overhead on them is no finding of its own.
     let has_host_leak = found.iter().any(|finding| finding.is_leak && !finding.space.starts_with("cuda"));
     let beyond = risen - explained * if has_host_leak { 4.0 } else { 2.0 };
-    let by_malloc = late_rise(series, Subject::MallocFree) >= (risen - explained) / 2.0;
+    // Malloc is asked seldom where asking is slow, but always at the end.
+    let at_end = judge.growth.state.host.and_then(|gauge| gauge.malloc_free).unwrap_or(0) as f64;
+    let at_start = series.floors.get(&Subject::MallocFree).map_or(0.0, |points| points[points.len() / 3].floor);
+    let by_malloc = late_rise(series, Subject::MallocFree).max(at_end - at_start) >= (risen - explained) / 2.0;
+    let may_settle = by_malloc && beyond < resident[0].floor / 2.0 && series.seconds() < SETTLING_SECONDS;
     let is_steady = matches!(trend.shape, Shape::Steady(_));
     if beyond < LEAK_IN_ALL || !is_steady && !by_malloc {
         return None;
@@ -53,7 +61,7 @@ fn resident(judge: &Judge, series: &PhaseSeries, found: &[Finding]) -> Option<Fi
     let mut finding = Finding {
         space: "heap".to_owned(),
         kind: if by_malloc { Kind::Fragmentation } else { Kind::Unexplained },
-        is_leak: is_steady,
+        is_leak: is_steady && !may_settle,
         live_bytes: part(trend.growth as u64),
         grown_bytes: part(trend.growth as u64),
         bytes_per_step: outline.bytes_per_step.map(part),

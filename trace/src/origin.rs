@@ -25,6 +25,13 @@ fn in_standard_library(path: &str) -> bool {
     })
 }
 
+/// Inductor's files, in a cache folder of any name: `xy/cxy….py`.
+fn is_named_by_hash(path: &str) -> bool {
+    let mut parts = path.rsplit('/');
+    let (stem, folder) = (parts.next().unwrap_or_default().split('.').next().unwrap_or_default(), parts.next());
+    stem.len() >= 40 && stem.bytes().all(|byte| byte.is_ascii_alphanumeric()) && stem.get(1..3) == folder
+}
+
 pub fn of_python_file(path: &str) -> Origin {
     if let Some(package) = installed_package(path) {
         return if package == "torch" { Origin::Platform } else { Origin::Package };
@@ -32,7 +39,11 @@ pub fn of_python_file(path: &str) -> Origin {
     let typed_in = ["<string>", "<stdin", "<python-input", "<ipython-input"];
     let generated = path.starts_with('<') && !typed_in.iter().any(|start| path.starts_with(start));
     let compiled = ["/torchinductor_", "/torch_compile_cache/", "/.triton/"].iter().any(|part| path.contains(part));
-    if generated || compiled || path.is_empty() || in_standard_library(path) { Origin::Platform } else { Origin::User }
+    if generated || compiled || is_named_by_hash(path) || path.is_empty() || in_standard_library(path) {
+        Origin::Platform
+    } else {
+        Origin::User
+    }
 }
 
 pub fn of_native_module(path: &str) -> Origin {
@@ -67,6 +78,7 @@ mod tests {
             ("/v/lib/python3.12/site-packages/torchvision/io.py", Origin::Package),
             ("/tmp/torchinductor_a/xy/cxy.py", Origin::Platform),
             ("<frozen runpy>", Origin::Platform),
+            ("/cache/ab/cab3kz7q5w6ehv2xl4nrt7ymd2pjsu5gfo3ci6wqa4vbe7hlx2kn.py", Origin::Platform),
         ] {
             assert_eq!(of_python_file(path), origin, "{path}");
         }

@@ -51,6 +51,8 @@ pub struct Graph {
     expanded: usize,
     /// Module namespaces and running frames: their contents are roots, so no edge leads to them.
     pub barriers: FxHashSet<usize>,
+    /// Tensors that hold a sparse or nested tensor's data.
+    pub parts: FxHashSet<NodeId>,
     classes: FxHashMap<Object, Class>,
     torch: Torch,
     pub deadline: u64,
@@ -71,6 +73,7 @@ impl Graph {
             owned: Vec::new(),
             expanded: 0,
             barriers: FxHashSet::default(),
+            parts: FxHashSet::default(),
             classes: FxHashMap::default(),
             torch: Torch::new(),
             deadline,
@@ -124,7 +127,7 @@ impl Graph {
 
     /// Checks the clock once in a while, and remembers if time has run out.
     pub fn is_late(&mut self, counter: usize) -> bool {
-        let late = counter % 256 == 0 && clock::now() > self.deadline;
+        let late = counter % 512 == 0 && clock::on_this_thread() > self.deadline;
         self.partial |= late;
         late
     }
@@ -302,7 +305,9 @@ impl Graph {
         }
         if self.torch.class_of(tensor) == torch::Class::CompoundTensor {
             let (_, words) = self.torch.contents(tensor);
+            let first = self.edges.len();
             self.link_all(words.get(20..).unwrap_or_default(), false);
+            self.parts.extend(&self.edges[first..]);
         }
         if let Some(meta) = self.torch.find(fields, |class| class == torch::Class::AutogradMeta) {
             self.own(self.targets.at(meta), None);

@@ -26,7 +26,8 @@ use roots::Tier;
 use std::ffi::CStr;
 use targets::Targets;
 
-/// The walk gets this long, and the naming of what it found half as long.
+/// The walk gets this much processor time, and the naming of what it found half as much. On the
+/// wall clock, a busy machine would change the answer.
 const WALK_TIME: u64 = 600 * MILLISECOND;
 /// Listing a larger heap's objects would take longer than the census may.
 const MAX_LISTED_BLOCKS: i64 = 5_000_000;
@@ -39,10 +40,13 @@ pub enum Scope {
     Everything,
 }
 
+/// Returns how long the search of `scope` took. A wider one that it called for is left out: those are
+/// few, and must not use up the time allowed for the rest.
+///
 /// # Safety
 /// The GIL must be held, at a point where the interpreter's objects are whole.
-pub unsafe fn take(api: &'static Api, scope: Scope) {
-    let start = clock::now();
+pub unsafe fn take(api: &'static Api, scope: Scope) -> u64 {
+    let (start, mut widened) = (clock::now(), None);
     // SAFETY: the caller's promise. Only C functions are called; the collector is off meanwhile, and
     // any exception in flight is put back.
     let (census, collecting) = unsafe {
@@ -50,7 +54,7 @@ pub unsafe fn take(api: &'static Api, scope: Scope) {
         (api.PyErr_Fetch)(&mut kind, &mut value, &mut traceback);
         let collecting = number(api, c"gc_enabled") == 1;
         number(api, c"gc_disable");
-        let census = lifecycle::contain_panic(|| search(api, scope)).flatten();
+        let census = lifecycle::contain_panic(|| search(api, scope, &mut widened)).flatten();
         (api.PyErr_Clear)();
         if collecting {
             number(api, c"gc_enable");
@@ -64,6 +68,7 @@ pub unsafe fn take(api: &'static Api, scope: Scope) {
             recorder.add_census(Census { time: start, pause: clock::now() - start, collecting, ..census });
         }
     });
+    widened.unwrap_or_else(clock::now) - start
 }
 
 /// Calls a helper that returns a number or `None`.
@@ -77,14 +82,14 @@ unsafe fn number(api: &Api, name: &CStr) -> i64 {
     }
 }
 
-unsafe fn search(api: &'static Api, scope: Scope) -> Option<Census> {
+unsafe fn search(api: &'static Api, scope: Scope, widened: &mut Option<u64>) -> Option<Census> {
     // SAFETY: as in `take`.
     let begin = || unsafe {
         let targets = recorder::with(|recorder| Targets::of(&recorder.ledger))?;
-        Some(Graph::new(api, targets, clock::now() + WALK_TIME))
+        Some(Graph::new(api, targets, clock::on_this_thread() + WALK_TIME))
     };
     let conclude = |mut graph: Graph, roots| {
-        graph.deadline = clock::now() + WALK_TIME / 2;
+        graph.deadline = clock::on_this_thread() + WALK_TIME / 2;
         let holders = paths::holders(&mut graph, roots);
         Some(Census { partial: graph.partial, holders, ..Census::default() })
     };
@@ -96,6 +101,7 @@ unsafe fn search(api: &'static Api, scope: Scope) -> Option<Census> {
         if graph.partial || look_further != Some(true) {
             return conclude(graph, roots);
         }
+        *widened = Some(clock::now());
     }
     // SAFETY: as in `take`. The list is made before the walk begins, because an audit hook could run
     // Python code during that call; it keeps its items alive until it is released.

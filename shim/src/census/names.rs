@@ -151,7 +151,17 @@ impl Naming<'_> {
                 && key.chars().all(|c| c.is_alphabetic() || "_/ ".contains(c) || key.len() <= 8 && c.is_ascii_digit())
                 && !key.starts_with(|c: char| c.is_ascii_digit())
         };
+        let container = Container { kind: "dict".to_owned(), length: entries.len() as u64, capacity: None };
         for &(key, value) in &entries {
+            if let Some(to) = self.wanted(key).filter(|_| self.text(key).is_none()) {
+                self.named.insert(to);
+                self.steps.push(Step {
+                    to,
+                    name: ".keys()[*]".into(),
+                    hold: Hold::Reference,
+                    container: Some(container.clone()),
+                });
+            }
             if let Some(key) = (entries.len() <= RECORD_FIELDS).then(|| self.text(key)).flatten().filter(is_field) {
                 self.name(value, || format!("['{key}']"), Hold::Reference);
             }
@@ -204,7 +214,10 @@ impl Namer {
         let rest: Vec<_> = naming.unnamed(id).collect();
         for to in rest {
             let (name, hold) = match (what, naming.graph.nodes[to as usize].what) {
-                (What::Tensor, What::GraphNode) => (GRAD_FN, Hold::Graph),
+                (What::Tensor, What::GraphNode) | (What::Python(Kind::Torch), What::Python(Kind::Context)) => {
+                    (GRAD_FN, Hold::Graph)
+                }
+                (What::Tensor, _) if naming.graph.parts.contains(&to) => ("", Hold::Reference),
                 (What::Tensor, _) => (".grad", Hold::Reference),
                 (What::Python(_), What::GraphNode)
                 | (What::Python(Kind::Context), What::Tensor)

@@ -22,6 +22,7 @@ type PathId = u32;
 
 struct Path {
     parent: Option<PathId>,
+    root: PathId,
     name: String,
     depth: u8,
     hold: Hold,
@@ -56,6 +57,8 @@ struct Walker<'a> {
     path_ids: FxHashMap<(Option<PathId>, String, Hold), PathId>,
     visits: Vec<Visit>,
     seen: FxHashSet<(NodeId, PathId)>,
+    /// The fewest steps from each root to each object.
+    nearest: FxHashMap<(NodeId, PathId), u8>,
     aliases: Vec<u8>,
     queue: VecDeque<u32>,
     /// Graphs wait until all that is held directly is known: they claim only the rest.
@@ -78,6 +81,7 @@ pub fn holders(graph: &mut Graph, mut roots: Vec<Root>) -> Vec<Holder> {
         path_ids: FxHashMap::default(),
         visits: Vec::new(),
         seen: FxHashSet::default(),
+        nearest: FxHashMap::default(),
         queue: VecDeque::new(),
         graphs: Vec::new(),
         graph_starts: FxHashSet::default(),
@@ -125,8 +129,10 @@ impl Walker<'_> {
     fn path(&mut self, parent: Option<PathId>, name: &str, hold: Hold, tier: Tier) -> PathId {
         *self.path_ids.entry((parent, name.to_owned(), hold)).or_insert_with(|| {
             let depth = parent.map_or(0, |parent| self.paths[parent as usize].depth + 1);
+            let root = parent.map_or(self.paths.len() as PathId, |parent| self.paths[parent as usize].root);
             self.paths.push(Path {
                 parent,
+                root,
                 name: name.to_owned(),
                 depth,
                 hold,
@@ -196,16 +202,20 @@ impl Walker<'_> {
     /// Returns the path that the step leads to, which `known` may give already.
     fn follow(&mut self, id: u32, step: &Step, known: Option<PathId>) -> Option<PathId> {
         let Visit { node, path, .. } = self.visits[id as usize];
-        let Path { hold, tier, depth, .. } = self.paths[path as usize];
+        let Path { hold, tier, depth, root, .. } = self.paths[path as usize];
         let (from, to) = (self.graph.nodes[node as usize].what, self.graph.nodes[step.to as usize].what);
         let in_graph = hold == Hold::Graph;
         let enters_graph = to == What::GraphNode && from != What::GraphNode;
         let mut trail =
             std::iter::successors(Some(id), |&visit| self.visits[visit as usize].from).take(2 * usize::from(MAX_DEPTH));
         if !self.has_room(step.to, tier)
-            || in_graph && (from == What::Tensor || self.graph_starts.contains(&step.to))
+            || in_graph && (from == What::Tensor && !step.name.is_empty() || self.graph_starts.contains(&step.to))
             || self.aliases[step.to as usize] > 0 && trail.any(|visit| self.visits[visit as usize].node == step.to)
         {
+            return None;
+        }
+        // A longer way round from the same variable is no new holder.
+        if !in_graph && *self.nearest.entry((step.to, root)).or_insert(depth) + 1 < depth {
             return None;
         }
         let name = if depth + 1 == MAX_DEPTH { "…" } else { &step.name };

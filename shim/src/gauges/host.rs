@@ -73,18 +73,19 @@ impl HostGauges {
     }
 
     fn add_costly(&mut self, gauge: &mut HostGauge) {
-        let start = clock::now();
+        let start = clock::on_this_thread();
         if hooks::heap::uses_glibc_malloc() && MALLINFO.address() != 0 {
             // SAFETY: glibc has the function, and no hook runs while malloc holds its locks.
             let MallocInfo([_, _, _, _, mapped, _, _, in_use, free, _]) = unsafe { MALLINFO.get()() };
             (gauge.malloc_in_use, gauge.malloc_free) = (Some((mapped + in_use) as u64), Some(free as u64));
         }
         // Malloc stands still meanwhile; walking the page tables below holds up only changes to them.
-        let malloc_time = clock::now() - start;
+        let malloc_time = clock::on_this_thread() - start;
         let rollup = read_to_string("/proc/thread-self/smaps_rollup").unwrap_or_default();
         gauge.pss = kibibytes(&rollup, "Pss");
         let shared_dirty = kibibytes(&rollup, "Shared_Dirty").filter(|_| self.forked);
         gauge.inherited = shared_dirty.map(|bytes| bytes.saturating_sub(gauge.shared));
-        self.next_costly = gauge.time + (clock::now() - start).saturating_mul(50).max(malloc_time.saturating_mul(500));
+        self.next_costly =
+            gauge.time + (clock::on_this_thread() - start).saturating_mul(50).max(malloc_time.saturating_mul(300));
     }
 }

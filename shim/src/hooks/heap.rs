@@ -38,13 +38,14 @@ pub fn prepare() {
         return;
     }
     let name = if allocator.path.is_empty() { "the program".into() } else { String::from_utf8_lossy(allocator.name()) };
-    if in_front.is_none() {
-        let _ = OTHER_ALLOCATOR.set(allocator.range());
+    if in_front.is_some() {
+        let note = format!("the malloc of {name} comes before leakline's, so small blocks show only as its mappings");
+        return recorder::write(Record::Note(note));
     }
-    recorder::write(Record::Note(match in_front {
-        Some(_) => format!("the malloc of {name} comes before leakline's, so small blocks show only as its mappings"),
-        None => format!("{name} serves C++ `new` itself, so those blocks show only in RSS"),
-    }));
+    let _ = OTHER_ALLOCATOR.set(allocator.range());
+    if elf::first_symbol(b"_Znwm").is_some_and(|new| allocator.range().contains(&new)) {
+        recorder::write(Record::Note(format!("{name} serves C++ `new` itself, so those blocks show only in RSS")));
+    }
 }
 
 pub fn uses_glibc_malloc() -> bool {

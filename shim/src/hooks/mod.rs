@@ -38,6 +38,7 @@ macro_rules! trampolines {
 }
 
 pub mod cuda;
+mod cxx;
 pub mod heap;
 mod loader;
 mod mmap;

@@ -7,6 +7,18 @@ use std::ops::Range;
 
 pub type Object = usize;
 
+/// Python keeps the bytes of a path that are not UTF-8 as lone surrogates; here they are kept in this private-use block.
+const RAW_BYTES: u32 = 0x10_ff00;
+
+/// The bytes of a path that `Api::text` read.
+pub fn path_bytes(text: &str) -> Vec<u8> {
+    text.chars().flat_map(|c| if c as u32 >= RAW_BYTES { vec![c as u8] } else { c.to_string().into_bytes() }).collect()
+}
+
+pub fn printable(text: &str) -> String {
+    String::from_utf8_lossy(&path_bytes(text)).into_owned()
+}
+
 #[repr(C)]
 pub struct MethodDef {
     pub name: *const c_char,
@@ -127,7 +139,11 @@ impl Api {
                 _ => read::<u32>(start + 4 * index),
             };
             let characters = (0..length_of(string).min(4096)).map(character);
-            compact.then(|| characters.map(|code| char::from_u32(code).unwrap_or('\u{fffd}')).collect())
+            compact.then(|| {
+                characters
+                    .map(|code| char::from_u32(code).or(char::from_u32(RAW_BYTES | code & 0xff)).unwrap_or('?'))
+                    .collect()
+            })
         }
     }
 

@@ -19,6 +19,8 @@ use std::sync::atomic::{AtomicBool, AtomicU32, AtomicUsize};
 static API: OnceLock<Api> = OnceLock::new();
 static FOUND: OnceLock<Python> = OnceLock::new();
 static PROBLEM: OnceLock<String> = OnceLock::new();
+/// The process is the interpreter itself, and not a program that embeds it.
+static IS_THE_PROGRAM: AtomicBool = AtomicBool::new(false);
 static ARMING: AtomicBool = AtomicBool::new(false);
 static ARMED: AtomicBool = AtomicBool::new(false);
 static CLOSED: AtomicBool = AtomicBool::new(false);
@@ -63,6 +65,9 @@ pub fn detect() {
     if FOUND.set(Python { version: version.clone(), module }).is_err() {
         return;
     }
+    let program = std::fs::read_link("/proc/self/exe").unwrap_or_default();
+    IS_THE_PROGRAM
+        .store(program.file_name().is_some_and(|name| name.as_encoded_bytes().starts_with(b"python")), Relaxed);
     match Api::load(&version, interpreter) {
         Ok(api) => {
             patches::watch_code_objects(&api);
@@ -91,6 +96,12 @@ fn is_open() -> bool {
 
 pub fn is_waiting_to_arm() -> bool {
     !ARMING.load(Relaxed) && API.get().is_some()
+}
+
+/// The interpreter is setting itself up, and the user's program has not begun.
+#[inline(always)]
+pub fn is_starting() -> bool {
+    !ARMED.load(Relaxed) && IS_THE_PROGRAM.load(Relaxed) && API.get().is_some() && is_open()
 }
 
 pub fn contains(address: usize) -> bool {
@@ -180,8 +191,7 @@ unsafe extern "C" fn at_shutdown(_: Object, _: Object) -> Object {
                 recorder::write(Record::Uncaught(api::type_name(read(uncaught + layout::object::TYPE)).to_owned()));
             }
             // A program that embeds Python goes on afterwards.
-            let program = std::fs::read_link("/proc/self/exe").unwrap_or_default();
-            if program.file_name().is_some_and(|name| name.as_encoded_bytes().starts_with(b"python")) {
+            if IS_THE_PROGRAM.load(Relaxed) {
                 moments::shutdown();
             }
             CLOSED.store(true, SeqCst);

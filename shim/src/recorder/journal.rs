@@ -3,6 +3,7 @@
 use super::budget::Budget;
 use super::source::Sources;
 use crate::config;
+use crate::python::api;
 use crate::stack::table::{self, CODES, MODULES, NODES};
 use leakline_trace::blocks::{BlockEvent, Packer};
 use leakline_trace::encode::Encoder;
@@ -109,7 +110,9 @@ impl Journal {
     fn define_new(&mut self, id: StackId) {
         self.stacks.insert(id.0);
         let table::Stack { python, mut native, .. } = table::stack(id);
-        if python != NodeId::NONE && config::get().max_size.is_some() && !self.budget.has(0.5) {
+        if python != NodeId::NONE
+            && (!self.budget.fits(64 << 10) || config::get().max_size.is_some() && !self.budget.has(0.5))
+        {
             native = NodeId::NONE;
         }
         self.define_chain(python);
@@ -138,7 +141,12 @@ impl Journal {
         let looks_own = origin::of_python_file(&code.file) == Origin::User;
         let installed = looks_own && table::TABLE.lock().installed.contains(&code.file);
         if self.codes.insert(id.0) {
-            self.write(&Record::Code { id, file: code.file.clone(), function: code.function.clone(), installed });
+            self.write(&Record::Code {
+                id,
+                file: api::printable(&code.file),
+                function: code.function.clone(),
+                installed,
+            });
         }
         if looks_own
             && !installed
@@ -146,8 +154,8 @@ impl Journal {
             && let Some(text) = self.sources.get(&code.file)
             && let Some((first_line, lines)) = text.excerpt(line, QUOTED_AROUND)
         {
-            let in_loop = text.loop_around(line, code.first_line).is_some();
-            self.write(&Record::Source(Source { file: code.file.clone(), line, first_line, lines, in_loop }));
+            let in_loop = text.is_repeated(line, code.first_line);
+            self.write(&Record::Source(Source { file: api::printable(&code.file), line, first_line, lines, in_loop }));
         }
     }
 

@@ -58,7 +58,8 @@ pub fn open(header: Header) {
     let mut recorder = Box::new(Recorder { origin: (clock::ticks(), clock::now()), ..Recorder::default() });
     recorder.host.forked = header.forked;
     recorder.attention.objects.has_arenas = header.forked && python::is_present();
-    recorder.journal.writes_every_block = header.exact;
+    // Under a small cap, single blocks would crowd out what a verdict needs.
+    recorder.journal.writes_every_block = header.exact && recorder.journal.budget.fits(4 << 20);
     recorder.journal.write(&Record::Header(header));
     recorder.describe_python();
     *RECORDER.lock() = Some(recorder);

@@ -1,7 +1,9 @@
 //! Python source: lines to quote, and the loop statement around a line.
 
 use rustc_hash::FxHashMap;
+use std::ffi::OsStr;
 use std::ops::RangeInclusive;
+use std::os::unix::ffi::OsStrExt;
 use std::path::Path;
 
 const MAX_FILE_BYTES: u64 = 4 << 20;
@@ -19,6 +21,8 @@ pub struct Sources {
 pub struct Source {
     lines: Vec<String>,
     loops: Vec<RangeInclusive<u32>>,
+    /// The loops that are statements, and not comprehensions.
+    repeated: Vec<RangeInclusive<u32>>,
     branches: Vec<RangeInclusive<u32>>,
 }
 
@@ -38,7 +42,8 @@ impl Sources {
             if self.bytes > MAX_CACHED_BYTES {
                 (self.files, self.bytes) = Default::default();
             }
-            let path = Path::new(&crate::config::get().header.directory).join(file);
+            let path = Path::new(&crate::config::get().header.directory)
+                .join(OsStr::from_bytes(&crate::python::api::path_bytes(file)));
             // Never a pipe or a terminal: reading would take the program's input.
             let plain = path.metadata().is_ok_and(|about| about.is_file() && about.len() <= MAX_FILE_BYTES);
             let text = plain.then(|| std::fs::read(path).ok()).flatten();
@@ -102,7 +107,7 @@ impl Source {
     fn parse(text: &str) -> Source {
         let statements = statements(text);
         let indent = |statement: &Statement| statement.code.len() - statement.code.trim_start().len();
-        let (mut loops, mut branches) = (Vec::new(), Vec::new());
+        let (mut loops, mut repeated, mut branches) = (Vec::new(), Vec::new(), Vec::new());
         for (index, statement) in statements.iter().enumerate() {
             let mut words =
                 statement.code.split(|c: char| !c.is_alphanumeric() && c != '_').filter(|word| !word.is_empty());
@@ -115,6 +120,7 @@ impl Source {
                 branches.push(with_body());
             } else if matches!(leading, Some("for" | "while")) {
                 loops.push(with_body());
+                repeated.push(with_body());
             } else if words.any(|word| word == "for") {
                 loops.push(statement.lines.clone());
             }
@@ -122,6 +128,7 @@ impl Source {
         Source {
             lines: text.lines().map(|line| line.trim_end().chars().take(MAX_LINE).collect()).collect(),
             loops,
+            repeated,
             branches,
         }
     }
@@ -131,6 +138,11 @@ impl Source {
         let first = line.saturating_sub(around).max(1);
         let lines = self.lines.get(first as usize - 1..((line + around) as usize).min(self.lines.len()))?;
         Some((first, lines.to_vec()))
+    }
+
+    /// Whether `line` stands in a `for` or `while` statement of its function.
+    pub fn is_repeated(&self, line: u32, function_line: u32) -> bool {
+        self.repeated.iter().any(|lines| *lines.start() >= function_line && lines.contains(&line))
     }
 
     /// Whether `line` stands in a branch within its loop or, outside any loop, within its function.

@@ -26,9 +26,16 @@ pub fn is_absent() -> bool {
     !WRITER.is_running()
 }
 
+/// Returns once the file exists, so that a process which is killed at once still has one.
+pub fn start() {
+    AWAITED.store(true, SeqCst);
+    WRITER.start();
+    sys::wait_until(Duration::from_millis(250), || !AWAITED.load(SeqCst) || is_absent());
+}
+
 fn run() {
     detach_descriptors();
-    flush(false);
+    flush(AWAITED.load(SeqCst));
     while !WRITER.should_stop() && !lifecycle::is_off() {
         let looked = RECORDER.lock().as_mut().map(|recorder| {
             (recorder.drain_and_look(), recorder.busy_thread, recorder.journal.pending.len() >= FLUSH_BYTES)

@@ -49,6 +49,10 @@ pub fn python_stack(thread: &Thread, depth: Depth) -> StackId {
     let seed = CODE_EPOCH.load(Relaxed) << 32 | u64::from(backward);
     let hash = frames.iter().fold(seed, |hash, frame| mix(hash, frame.fingerprint()));
     if hash == seed {
+        if python::is_starting() {
+            let intern = || thread.with_room(|| table::TABLE.lock().start_up_stack().0.into());
+            return StackId(STACKS.get_or_insert(mix(seed, 1), intern).unwrap_or(0) as u32);
+        }
         let waiting = BACKWARD.load(Relaxed);
         thread.serves_backward.set(thread.serves_backward.get() || (waiting != 0 && depth == Depth::Python));
         return StackId(waiting);

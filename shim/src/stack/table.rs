@@ -152,6 +152,13 @@ impl Table {
         StackId(self.stacks.intern(stack, max_nodes() / 2).unwrap_or(0))
     }
 
+    /// The interpreter's own start-up counts as an import.
+    pub fn start_up_stack(&mut self) -> StackId {
+        let frame = Frame::Python { code: self.named_code(IMPORT_FILE, ""), line: 0, position: 0, entry: true };
+        let python = self.child(NodeId::NONE, frame, max_nodes()).unwrap_or_default();
+        StackId(self.stacks.intern(Stack { python, importing: true, ..Stack::default() }, max_nodes()).unwrap_or(0))
+    }
+
     /// The same stack without its native frames, if it has Python ones.
     pub fn python_part(&mut self, id: StackId) -> StackId {
         let plain = Stack { native: NodeId::NONE, framework: false, ..stack(id) };
@@ -160,7 +167,7 @@ impl Table {
 
     pub fn module(&mut self, object: elf::Object) -> ModuleId {
         let path = match object.path {
-            b"" => std::fs::read_link("/proc/self/exe").ok(),
+            b"" => program_path(),
             [b'/', ..] => None,
             relative => {
                 std::path::absolute(<std::ffi::OsStr as std::os::unix::ffi::OsStrExt>::from_bytes(relative)).ok()
@@ -170,6 +177,13 @@ impl Table {
         let module = Module { path, build_id: object.build_id().unwrap_or_default().to_vec() };
         ModuleId(self.modules.intern(module, MAX_CODES).unwrap_or(0))
     }
+}
+
+/// A program that was started through the loader is its first argument.
+fn program_path() -> Option<std::path::PathBuf> {
+    let path = std::fs::read_link("/proc/self/exe").ok()?;
+    let is_loader = path.file_name()?.as_encoded_bytes().starts_with(b"ld-");
+    if is_loader { std::path::absolute(config::get().header.command.get(1)?).ok() } else { Some(path) }
 }
 
 /// `frames` must be this thread's own, innermost first.

@@ -33,6 +33,11 @@ pub fn now() -> u64 {
     read(libc::CLOCK_MONOTONIC).saturating_sub(ORIGIN.load(Relaxed))
 }
 
+/// The processor time that this thread has had.
+pub fn on_this_thread() -> u64 {
+    read(libc::CLOCK_THREAD_CPUTIME_ID)
+}
+
 pub fn since_epoch() -> u64 {
     read(libc::CLOCK_REALTIME)
 }

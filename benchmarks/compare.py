@@ -1,0 +1,204 @@
+"""Times leakline and its peers on the workloads in this folder. Run it through scripts/bench.
+
+Every round runs each variant once, so drift in the machine's speed hits them all alike. A figure is the
+median of the per-round ratios to the untraced run, with the lowest and highest in brackets.
+"""
+
+import argparse
+import os
+import re
+import shutil
+import statistics
+import subprocess
+import sys
+import tempfile
+import time
+from collections.abc import Callable
+from dataclasses import dataclass
+from pathlib import Path
+
+HERE = Path(__file__).resolve().parent
+# Runs a program under torch.profiler, leaving before the profiler's own long wind-down.
+UNDER_PROFILER = """
+import os, runpy, sys, torch
+sys.argv = sys.argv[1:]
+torch.profiler.profile(profile_memory=True, with_stack=True).start()
+runpy.run_path(sys.argv[0], run_name="__main__")
+sys.stdout.flush()
+os._exit(0)
+"""
+
+Command = list[str]
+Variants = dict[str, Command]
+
+
+@dataclass
+class Run:
+    loop_seconds: float
+    whole_seconds: float
+    peak_mib: float
+
+
+@dataclass
+class Bench:
+    leakline: str
+    scratch: Path
+    rounds: int
+    peers: bool
+    on_gpu: Command
+
+    def run(self, command: Command) -> Run:
+        """Runs in an emptied folder, except for what `keep` holds."""
+        shutil.rmtree(self.scratch / "out", ignore_errors=True)
+        (self.scratch / "out").mkdir()
+        with tempfile.TemporaryFile("w+") as output:
+            start = time.perf_counter()
+            child = subprocess.Popen(command, cwd=self.scratch / "out", stdout=output, stderr=output)
+            _, status, usage = os.wait4(child.pid, 0)
+            whole = time.perf_counter() - start
+            output.seek(0)
+            text = output.read()
+        if status:
+            sys.exit(f"{' '.join(command)} failed:\n{text[-2000:]}")
+        loop = re.search(r"loop_seconds=([\d.]+)", text)
+        return Run(float(loop[1]) if loop else whole, whole, usage.ru_maxrss / 1024)
+
+    def interleave(self, variants: Variants) -> dict[str, list[Run]]:
+        runs: dict[str, list[Run]] = {name: [] for name in variants}
+        for number in range(self.rounds):
+            for name in list(variants)[:: -1 if number % 2 else 1]:
+                runs[name].append(self.run(variants[name]))
+        return runs
+
+    def traced(self, command: Command, *flags: str) -> Command:
+        return [self.leakline, "run", "--quiet", "-o", "trace", *flags, "--", *command]
+
+    def variants(self, command: Command, modes: list[str], peers: list[str]) -> Variants:
+        variants = {"untraced": command}
+        variants |= {f"leakline {mode}".strip(): self.traced(command, *mode.split()) for mode in modes}
+        memray = [sys.executable, "-m", "memray", "run", "-q", "-o", "memray.bin"]
+        known = {
+            "heaptrack": ["heaptrack", "-o", "heaptrack", *command],
+            "memray": [*memray, *command[1:]],
+            "memray --native": [*memray, "--native", *command[1:]],
+            "torch.profiler": [sys.executable, "-c", UNDER_PROFILER, *command[1:]],
+        }
+        return variants | {peer: known[peer] for peer in peers if self.peers}
+
+    def ratios(self, title: str, variants: Variants) -> None:
+        runs = self.interleave(variants)
+        bare = [run.loop_seconds for run in runs.pop("untraced")]
+        print(f"{title}: untraced {statistics.median(bare):.2f} s")
+        for name, results in runs.items():
+            print(f"  {name:24}{spread([run.loop_seconds / base for run, base in zip(results, bare)], '.3f')}×", flush=True)
+
+
+def spread(values: list[float], style: str) -> str:
+    return f"{statistics.median(values):{style}} [{min(values):{style}}, {max(values):{style}}]"
+
+
+def python(name: str, *arguments: str) -> Command:
+    return [sys.executable, str(HERE / f"{name}.py"), *arguments]
+
+
+def churn(bench: Bench, threads: int, operations: int, live: int = 4096) -> Command:
+    binary = bench.scratch / f"churn-{live}"
+    subprocess.run(["cc", "-O2", "-g", "-pthread", f"-DLIVE={live}", HERE / "churn.c", "-o", binary], check=True)
+    return [str(binary), str(threads), str(operations)]
+
+
+def python_workloads(bench: Bench, name: str) -> None:
+    modes = ["", "--exact"] + ["--native"] * (name == "tiny_ops")
+    peers = ["heaptrack", "memray", "memray --native"] + ["torch.profiler"] * (name != "python_heavy")
+    size = {"train_step": ["cpu", "40"], "tiny_ops": ["300000"], "python_heavy": ["100"]}[name]
+    bench.ratios(name, bench.variants(python(name, *size), modes, peers))
+
+
+def churn_workloads(bench: Bench) -> None:
+    for threads in (1, 2):
+        bench.ratios(f"churn, {threads} threads", bench.variants(churn(bench, threads, 15_000_000), [""], []))
+        command = churn(bench, threads, 3_000_000)
+        bench.ratios(f"churn, {threads} threads, every malloc", bench.variants(command, ["--exact"], ["heaptrack"]))
+
+
+def scaling(bench: Bench) -> None:
+    for operations, live in ((1_000_000, 4096), (10_000_000, 4096), (1_000_000, 40_960)):
+        title = f"churn, {operations:,} operations, {live:,} live blocks"
+        bench.ratios(title, bench.variants(churn(bench, 1, operations, live), ["", "--exact"], []))
+
+
+def cuda_tensors(bench: Bench) -> None:
+    count = 500_000
+    command = python("cuda_tensors", str(count))
+    variants = bench.variants(command, [""], []) | {"_record_memory_history": [*command, "history"]}
+    runs = bench.interleave({name: [*bench.on_gpu, *variant] for name, variant in variants.items()})
+    bare = [run.loop_seconds for run in runs.pop("untraced")]
+    print(f"a CUDA tensor on the stand-in GPU: untraced {statistics.median(bare) / count * 1e9:.0f} ns")
+    for name, results in runs.items():
+        added = [(run.loop_seconds - base) / count * 1e9 for run, base in zip(results, bare)]
+        print(f"  {name:24}{spread(added, '+.0f')} ns", flush=True)
+
+
+def start_up(bench: Bench) -> None:
+    bench.ratios("import torch, whole run", bench.variants([sys.executable, "-c", "import torch"], [""], []))
+
+
+def timings(bench: Bench, title: str, variants: Variants) -> None:
+    print(title)
+    for name, runs in bench.interleave(variants).items():
+        print(f"  {name:24}{spread([run.whole_seconds for run in runs], '.2f')} s, {max(r.peak_mib for r in runs):.0f} MiB")
+
+
+def analysis(bench: Bench) -> None:
+    variants = {}
+    for operations in (5_000_000, 50_000_000):
+        trace = str(bench.scratch / f"exact-{operations}")
+        bench.run([bench.leakline, "run", "--quiet", "--exact", "-o", trace, "--", *churn(bench, 1, operations)])
+        variants[f"leakline, {operations // 10**6} million"] = [bench.leakline, "report", trace]
+    if bench.peers:
+        bench.run(["heaptrack", "-o", str(bench.scratch / "heaptrack"), *churn(bench, 1, 5_000_000)])
+        variants["heaptrack, 5 million"] = ["heaptrack_print", str(next(bench.scratch.glob("heaptrack.*")))]
+    timings(bench, "report on every malloc of churn", variants)
+
+
+def final_report(bench: Bench) -> None:
+    steps = int(60 * 20 / bench.run(python("train_step", "cpu", "20")).loop_seconds)
+    trace = str(bench.scratch / "minute")
+    bench.run([bench.leakline, "run", "--quiet", "-o", trace, "--", *python("train_step", "cpu", str(steps))])
+    # What `run` does at the end, here one after the other and with no symbols packed yet.
+    both = ["sh", "-c", 'rm -f "$1"/*.symbols; "$0" report "$1" && "$0" pack "$1"', bench.leakline, trace]
+    timings(bench, "report and symbols after a minute of train_step", {"leakline": both})
+
+
+MEASURES: dict[str, Callable[[Bench], None]] = {
+    "train_step": lambda bench: python_workloads(bench, "train_step"),
+    "tiny_ops": lambda bench: python_workloads(bench, "tiny_ops"),
+    "python_heavy": lambda bench: python_workloads(bench, "python_heavy"),
+    "churn": churn_workloads,
+    "scaling": scaling,
+    "cuda": cuda_tensors,
+    "import": start_up,
+    "analysis": analysis,
+    "final_report": final_report,
+}
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("measures", nargs="*", help=f"any of {', '.join(MEASURES)}; all by default")
+    parser.add_argument("--leakline", required=True, type=Path)
+    parser.add_argument("--stand-in", required=True, type=Path, help="where the stand-in GPU was built")
+    parser.add_argument("--rounds", type=int, default=5)
+    parser.add_argument("--no-peers", action="store_true")
+    args = parser.parse_args()
+    if unknown := set(args.measures) - MEASURES.keys():
+        parser.error(f"no such measure: {', '.join(unknown)}")
+    on_gpu = ["sh", str(HERE.parent / "tests/gpu/run.sh"), str(args.stand_in)]
+    with tempfile.TemporaryDirectory() as scratch:
+        bench = Bench(str(args.leakline.resolve()), Path(scratch), args.rounds, not args.no_peers, on_gpu)
+        for name in args.measures or MEASURES:
+            MEASURES[name](bench)
+
+
+if __name__ == "__main__":
+    main()
