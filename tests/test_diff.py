@@ -3,6 +3,7 @@
 import signal
 import sys
 
+import duckdb
 import pytest
 from support import EXAMPLES, MIB
 
@@ -108,4 +109,7 @@ def test_the_diff_of_two_interrupted_runs_names_the_activation(gpu, leakline):
     # One sigmoid of each input is no longer kept. The peaks fall a few layers into the backward pass.
     assert -top["bytes"]["change"] == pytest.approx(activation_bytes(8), rel=0.1)
     assert device["bytes"]["change"] == pytest.approx(top["bytes"]["change"], rel=0.1)
+    leakline("export", traces[0], "--format", "parquet", "--space", "cuda:0", "-o", "tables")
+    usage = duckdb.read_parquet(str(leakline.folder / "tables" / "usage.parquet"))
+    assert usage.sum("grown_bytes").fetchall() == [(0,)], "activations come and go; they are not growth"
     assert f"{round(top['bytes']['change'] / MIB)} MiB  swish_variants.py:" in leakline("diff", *traces).stdout

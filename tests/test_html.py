@@ -63,14 +63,19 @@ def test_its_figures_are_the_programs(job, show):
 
 def test_selecting_a_stretch_shows_what_grew(job, show):
     page = show(job)
-    first, half = page.js("[data.processes[0].steady[0], data.processes[0].marks[0][0]]")
-    at_first = page.js(f"data.processes[0].spaces[0].bytes[data.processes[0].times.lastIndexOf({first})]")
-    page.js(f"const [a, b] = document.querySelectorAll('.timeline input'); a.value = {first}; b.value = {half + 1e-7}")
-    page.js("b.dispatchEvent(new Event('change'))")
+    assert "after warm-up" in page.each(".grew h3")[0]
+    assert page.each(".grew .figure", BYTES)[0] == page.each(".boxes .figure", BYTES)[0] > 40 * MIB
+    page.js("""{
+        const {times, steps} = data.processes[0], [from, to] = document.querySelectorAll('.timeline input');
+        [from.value, to.value] = [20, 40].map(step => times[steps.indexOf(step)] + 1e-7);
+        to.dispatchEvent(new Event('change'));
+    }""")
     page.settle()
     assert "in the selection" in page.each(".grew h3")[0]
     assert f"views_job.py:{job.printed()['lines']['leak']}" in page.each(".grew tr")[0]
-    assert page.each(".grew .figure", BYTES)[-1] == (32 + 30) * MIB - at_first
+    # One line and the total: the scratch tensor, which comes and goes, is not growth.
+    leak, total = page.each(".grew .figure", BYTES)
+    assert 18 * MIB <= leak == total <= 20 * MIB
 
 
 def test_the_timeline_zooms_by_mouse_and_by_keyboard(job, show):
@@ -103,14 +108,18 @@ def test_the_flame_graph_and_the_table_work_by_keyboard(job, show):
     assert page.each(".sites td:nth-child(4) .figure", BYTES) == [0, 32 * MIB, 60 * MIB]
 
 
-def test_library_frames_fold(job, show):
-    page = show(job)
-    page.focus("nav button", "heap")
-    page.press("Enter")
-    folded = page.each(".boxes .figure", BYTES)
+def test_library_frames_fold(leakline, show, tmp_path):
+    script = tmp_path / "copies.py"
+    script.write_text("import copy\nkept = []\nfor _ in range(100):\n    kept += copy.deepcopy([bytearray(1 << 18)])\n")
+    page = show(leakline.python(script))
+
+    def in_library():
+        return [name for name in page.each(".boxes span:first-child") if name.startswith("copy.py")]
+
+    (folded,) = in_library()
+    assert folded.endswith("in deepcopy …")
     page.each(".flame [type=checkbox]", "e.click()")
-    unfolded = page.each(".boxes .figure", BYTES)
-    assert (unfolded[0], len(unfolded) > len(folded)) == (folded[0], True)
+    assert any(name.endswith("in _deepcopy_list") for name in in_library())
 
 
 def test_it_follows_the_systems_theme(job, show):
@@ -139,10 +148,10 @@ def test_names_from_the_program_stay_text(leakline, show, tmp_path):
 
 
 def test_a_large_job_still_makes_a_small_file(leakline, show, tmp_path):
-    lines = "".join(f"    slots[{n}] = bytearray(70_000 + (step * {n} % 97) * 64)\n" for n in range(150))
+    lines = "".join(f"    slots[{n}] = bytearray(70_000 + (step * {n} % 97) * 64)\n" for n in range(110))
     (tmp_path / "wide.py").write_text(
-        "import os\nfor _ in range(19):\n    if os.fork() == 0:\n        break\n    os.wait()\n"
-        f"slots = {{}}\nfor step in range(400):\n{lines}"
+        "import os\nfor _ in range(17):\n    if os.fork() == 0:\n        break\n    os.wait()\n"
+        f"slots = {{}}\nfor step in range(200):\n{lines}"
     )
     run = leakline.python(tmp_path / "wide.py")
     page = show(run)

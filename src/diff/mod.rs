@@ -61,14 +61,15 @@ pub struct SiteDiff {
 #[derive(Serialize)]
 pub struct HolderDiff {
     pub path: String,
-    pub bytes: Change,
+    /// Unknown, like a shape's count, where a side's census is of another moment.
+    pub bytes: Option<Change>,
 }
 
 #[derive(Serialize)]
 pub struct ShapeDiff {
     /// With its dtype, as in `float32[8, 64]`.
     pub shape: String,
-    pub count: Change,
+    pub count: Option<Change>,
 }
 
 impl Change {
@@ -84,6 +85,8 @@ struct Tally {
     bytes: u64,
     count: u64,
     estimated: bool,
+    /// The census found other blocks than were alive, so its figures are not this moment's.
+    stale: bool,
     holders: BTreeMap<String, u64>,
     shapes: BTreeMap<String, u64>,
 }
@@ -100,11 +103,12 @@ impl Tally {
         raise(&mut self.count, site.count);
         self.estimated |= site.estimated;
         self.source = self.source.take().or(site.source);
-        let mut unclaimed = site.bytes;
+        let (mut unclaimed, mut claimed_blocks) = (site.bytes, 0);
         for holder in site.holders {
             // A holder that no longer fits is another name for blocks whose shapes have been counted.
             if let Some(left) = unclaimed.checked_sub(holder.bytes) {
                 unclaimed = left;
+                raise(&mut claimed_blocks, holder.count);
                 holder
                     .shapes
                     .into_iter()
@@ -112,6 +116,7 @@ impl Tally {
             }
             raise(self.holders.entry(holder.path).or_default(), holder.bytes);
         }
+        self.stale |= unclaimed > site.bytes / 50 || claimed_blocks > site.count;
     }
 }
 
@@ -147,7 +152,9 @@ fn space(name: String, sides: &[Vec<(Frame, Tally)>; 2]) -> SpaceDiff {
     let mut sites: Vec<_> = matching::pairs([&places[0], &places[1]])
         .into_iter()
         .filter_map(|[a, b]| site(a.map(|a| &sides[0][a]), b.map(|b| &sides[1][b])))
-        .filter(|site| site.bytes.change != 0 || site.count.change != 0 || !site.shapes.is_empty())
+        .filter(|site| {
+            site.bytes.change != 0 || site.count.change != 0 || site.shapes.iter().any(|shape| shape.count.is_some())
+        })
         .collect();
     sites.sort_by_key(|site| Reverse(site.bytes.change.unsigned_abs()));
     SpaceDiff { name, bytes: total(|tally| tally.bytes), count: total(|tally| tally.count), sites }
@@ -166,9 +173,15 @@ fn site(before: Option<&(Frame, Tally)>, after: Option<&(Frame, Tally)>) -> Opti
     let (absent, (frame, shown)) = (Tally::default(), after.or(before)?);
     let [a, b] = [before, after].map(|site| site.map_or(&absent, |site| &site.1));
     let text = |tally: &Tally| tally.source.as_ref().map(|source| source.text.clone());
-    let both_seen = a.shapes.is_empty() == (a.bytes == 0) && b.shapes.is_empty() == (b.bytes == 0);
-    // A census that missed a side's tensors says nothing about what came or went.
-    let shapes = changes(&a.shapes, &b.shapes).filter(|_| both_seen);
+    // Without figures for both sides, the names that the larger side's census saw are still worth having.
+    let compare = |figures: fn(&Tally) -> &BTreeMap<String, u64>| -> Vec<_> {
+        match a.stale || b.stale {
+            true => changes(&BTreeMap::new(), figures(if a.bytes > b.bytes { a } else { b }))
+                .map(|(name, _)| (name, None))
+                .collect(),
+            false => changes(figures(a), figures(b)).map(|(name, change)| (name, Some(change))).collect(),
+        }
+    };
     Some(SiteDiff {
         site: frame.clone(),
         source: text(shown),
@@ -177,7 +190,7 @@ fn site(before: Option<&(Frame, Tally)>, after: Option<&(Frame, Tally)>) -> Opti
         bytes: Change::new(a.bytes, b.bytes),
         count: Change::new(a.count, b.count),
         estimated: a.estimated || b.estimated,
-        holders: changes(&a.holders, &b.holders).map(|(path, bytes)| HolderDiff { path, bytes }).collect(),
-        shapes: shapes.map(|(shape, count)| ShapeDiff { shape, count }).collect(),
+        holders: compare(|tally| &tally.holders).into_iter().map(|(path, bytes)| HolderDiff { path, bytes }).collect(),
+        shapes: compare(|tally| &tally.shapes).into_iter().map(|(shape, count)| ShapeDiff { shape, count }).collect(),
     })
 }

@@ -5,6 +5,7 @@ use rustc_hash::FxHashMap;
 
 const PROTO: u8 = 0x80;
 const LONG1: u8 = 0x8a;
+const BININT: u8 = b'J';
 const NEWFALSE: u8 = 0x89;
 const BINUNICODE: u8 = b'X';
 const EMPTY_LIST: u8 = b']';
@@ -30,6 +31,10 @@ impl Pickler {
     }
 
     pub fn number(&mut self, number: u64) {
+        if let Ok(small) = i32::try_from(number) {
+            self.bytes.push(BININT);
+            return self.bytes.extend(small.to_le_bytes());
+        }
         // Signed, so the top bit must be clear.
         let length = (u64::BITS - number.leading_zeros()) as usize / 8 + 1;
         self.bytes.extend([LONG1, length as u8]);

@@ -2,11 +2,13 @@
 
 use super::page::{Page, Tone};
 use super::words::{self, count, plural, size};
-use crate::diff::{Diff, SiteDiff, SpaceDiff};
+use crate::diff::{Diff, ShapeDiff, SiteDiff, SpaceDiff};
 
 const DETAILS_SHOWN: usize = 3;
 /// A line that changed by less than this part of the largest change is only counted.
 const WORTH_A_LINE: u64 = 200;
+/// So is an estimate that changed by less than this part of itself, as sampling alone can do that.
+const SAMPLING_NOISE: u64 = 10;
 
 fn signed(change: i64, words: fn(u64) -> String) -> String {
     format!("{}{}", ["-", "", "+"][(change.signum() + 1) as usize], words(change.unsigned_abs()))
@@ -41,8 +43,13 @@ fn space(page: &mut Page, space: &SpaceDiff, top: usize, least: u64) {
         (tone(bytes.change), &if bytes.change == 0 { "no change".to_owned() } else { signed(bytes.change, size) }),
         (Tone::Plain, if bytes.a > 0 && bytes.change != 0 { &percent } else { "" }),
     ]);
-    let worth = space.sites.iter().take(top).take_while(|site| site.bytes.change.unsigned_abs() >= least).count();
-    let (shown, rest) = space.sites.split_at(worth);
+    let mut room = top;
+    let (shown, rest): (Vec<_>, Vec<_>) = space.sites.iter().partition(|site| {
+        let noise = if site.estimated { site.bytes.a.max(site.bytes.b) / SAMPLING_NOISE } else { 0 };
+        let is_shown = room > 0 && site.bytes.change.unsigned_abs() >= least.max(noise);
+        room -= usize::from(is_shown);
+        is_shown
+    });
     shown.iter().for_each(|one| site(page, one));
     if !rest.is_empty() {
         let change = signed(rest.iter().map(|site| site.bytes.change).fold(0, i64::saturating_add), size);
@@ -68,13 +75,16 @@ fn site(page: &mut Page, site: &SiteDiff) {
         "live",
         &format!("{} → {}, {} → {}", size(bytes.a), size(bytes.b), count(blocks.a), plural(blocks.b, "block")),
     );
-    for (index, holder) in site.holders.iter().take(DETAILS_SHOWN).enumerate() {
-        let text = format!("{}  {}", words::shorten(&holder.path, 100), signed(holder.bytes.change, size));
-        detail(if index == 0 { "held by" } else { "" }, &text);
+    let known = site.holders.iter().all(|holder| holder.bytes.is_some());
+    for (index, holder) in site.holders.iter().take(if known { DETAILS_SHOWN } else { 1 }).enumerate() {
+        let change = holder.bytes.map(|bytes| signed(bytes.change, size)).unwrap_or_default();
+        detail(if index == 0 { "held by" } else { "" }, &format!("{}  {change}", words::shorten(&holder.path, 100)));
     }
-    let shapes = site.shapes.iter().take(DETAILS_SHOWN);
-    let shapes: Vec<_> =
-        shapes.map(|shape| format!("{} × {}", signed(shape.count.change, count), shape.shape)).collect();
+    let shape = |shape: &ShapeDiff| match shape.count {
+        Some(blocks) => format!("{} × {}", signed(blocks.change, count), shape.shape),
+        None => shape.shape.clone(),
+    };
+    let shapes: Vec<_> = site.shapes.iter().take(DETAILS_SHOWN).map(shape).collect();
     if !shapes.is_empty() {
         detail("shapes", &(shapes.join(", ") + if site.shapes.len() > DETAILS_SHOWN { ", …" } else { "" }));
     }

@@ -5,7 +5,7 @@ use super::state::State;
 use super::survey::Process;
 use crate::growth::phases;
 use leakline_trace::{Bytes, Nanos, Reason, Record, Space};
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeMap;
 
 /// The lists here and in each `Track` have an entry for each of `times`.
 #[derive(Default)]
@@ -27,9 +27,13 @@ pub struct Track {
     pub nvml: Vec<Option<Bytes>>,
     /// Only the changes: the entry's index, and the bytes from then on.
     pub sites: BTreeMap<SiteId, Vec<(usize, Bytes)>>,
+    /// Likewise, each site's fewest bytes since the entry before.
+    pub floors: BTreeMap<SiteId, Vec<(usize, Bytes)>>,
     ceiling: Bytes,
-    live: BTreeMap<SiteId, Bytes>,
-    changed: BTreeSet<SiteId>,
+    /// Each site's bytes and floor at the last checkpoint.
+    now: BTreeMap<SiteId, (Bytes, Bytes)>,
+    /// The sites that have changed since the last entry, with their lowest floors since.
+    changed: BTreeMap<SiteId, Bytes>,
 }
 
 /// A visible space's bytes now, and the most since the checkpoint before.
@@ -59,22 +63,24 @@ pub fn of(process: &Process, sites: &mut Sites, detail: u64) -> Timeline {
     let steps = phases::of(process).into_iter().next().filter(|phase| phase.steps().is_some());
     let tracks = process.visible_spaces().into_keys().map(|space| (space, Track::default())).collect();
     let mut timeline = Timeline { tracks, ..Timeline::default() };
-    let (mut state, mut last_slots) = (State::default(), None);
+    let (mut state, mut last_slots, mut just_kept) = (State::default(), None, true);
     let slot = |at: u64, end: u64| u128::from(at) * u128::from(detail) / u128::from(end.max(1));
     process.file.read(|record| {
         let Record::Checkpoint(checkpoint) = &record else { return state.apply(&record) };
         for row in &checkpoint.rows {
             if let Some(track) = process.space_of(row.account.pool).and_then(|space| timeline.tracks.get_mut(&space)) {
-                let before = state.accounts.get(&row.account).map_or(0, |(balance, _)| balance.bytes);
+                let (balance, floor) = state.accounts.get(&row.account).copied().unwrap_or_default();
                 let site = sites.of(row.account.stack);
-                let live = track.live.entry(site).or_default();
-                *live = live.saturating_sub(before).saturating_add(row.balance.bytes);
-                track.changed.insert(site);
+                let now = track.now.entry(site).or_default();
+                track.changed.entry(site).or_insert(if just_kept { Bytes::MAX } else { now.1 });
+                now.0 = now.0.saturating_sub(balance.bytes).saturating_add(row.balance.bytes);
+                now.1 = now.1.saturating_sub(floor).saturating_add(row.floor);
             }
         }
         state.apply(&record);
         for (&space, track) in &mut timeline.tracks {
             track.ceiling = track.ceiling.max(level(process, &state, space).1);
+            track.changed.iter_mut().for_each(|(site, least)| *least = track.now[site].1.min(*least));
         }
         let mut early_mark = false;
         if let Reason::Mark(name) = &checkpoint.reason {
@@ -82,7 +88,8 @@ pub fn of(process: &Process, sites: &mut Sites, detail: u64) -> Timeline {
             early_mark = timeline.marks.len() as u64 <= detail / 4;
         }
         let slots = Some((slot(state.time, process.last.time), slot(state.checkpoints, process.last.checkpoint)));
-        if std::mem::replace(&mut last_slots, slots) != slots || early_mark {
+        just_kept = std::mem::replace(&mut last_slots, slots) != slots || early_mark;
+        if just_kept {
             timeline.steps.extend(steps.as_ref().map(|phase| phase.position(&state)));
             timeline.keep(process, &state);
         }
@@ -98,12 +105,17 @@ impl Timeline {
             track.ceilings.push(std::mem::take(&mut track.ceiling).max(bytes));
             track.reserved.push(reserved(state, space));
             track.nvml.push(nvml(state, space));
-            for site in std::mem::take(&mut track.changed) {
-                let (changes, now) = (track.sites.entry(site).or_default(), track.live[&site]);
-                if changes.last().map_or(0, |change| change.1) != now {
-                    changes.push((self.times.len(), now));
+            track.changed.retain(|&site, least| {
+                let ((bytes, floor), least) = (track.now[&site], std::mem::replace(least, Bytes::MAX));
+                for (changes, value) in [(&mut track.sites, bytes), (&mut track.floors, least)] {
+                    let changes = changes.entry(site).or_default();
+                    if changes.last().map_or(0, |change| change.1) != value {
+                        changes.push((self.times.len(), value));
+                    }
                 }
-            }
+                // The next entry's floor is another, even if nothing happens until then.
+                least != floor
+            });
         }
         self.times.push(state.time);
         self.rss.push(state.host.map(|gauge| gauge.rss).filter(|&rss| rss > 0));

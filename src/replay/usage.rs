@@ -2,15 +2,18 @@
 
 use super::state::State;
 use super::survey::Process;
-use crate::growth::phases::{self, Phase};
+use crate::growth::phases;
 use leakline_trace::blocks::{Block, BlockEvent};
 use leakline_trace::{Account, Balance, Bytes, Nanos, Record};
 use rustc_hash::FxHashMap;
 use std::collections::BTreeMap;
+use std::ops::RangeInclusive;
 
 /// Growth is measured from this far into the main loop, after what the first steps set up.
 const WARM_UP_PART: u64 = 10;
 const WARM_UP_STEPS: u64 = 3;
+/// A floor is taken over this many turns of the count, so that a whole step lies within them.
+const FLOOR_STEPS: u64 = 2;
 
 #[derive(Clone, Copy, Default)]
 pub struct Usage {
@@ -19,7 +22,7 @@ pub struct Usage {
     pub end: Balance,
     /// All that it ever allocated.
     pub allocated: Balance,
-    /// How far its floor rose over `Usages::grown_over`.
+    /// How far its floor rose from the first steps of `Usages::grown_over` to the last.
     pub grown: Bytes,
 }
 
@@ -29,45 +32,68 @@ pub struct Usages {
     pub grown_over: Option<(Nanos, Nanos)>,
 }
 
-fn is_warm(phase: &Phase, state: &State) -> bool {
-    let warm = match phase.steps() {
-        Some(steps) => (steps / WARM_UP_PART).max(WARM_UP_STEPS),
-        None => phase.start.work.saturating_add(phase.end.work.saturating_sub(phase.start.work) / WARM_UP_PART),
-    };
-    phase.position(state) > warm
+/// The checkpoints that hold the floors of the main loop's first steps after warm-up, and of its last.
+fn windows(process: &Process) -> Option<([RangeInclusive<u64>; 2], (Nanos, Nanos))> {
+    let phase = phases::of(process).into_iter().next()?;
+    // By checkpoint, from 0.
+    let (mut state, mut places) = (State::default(), vec![(0, 0)]);
+    process.file.read(|record| {
+        state.apply(&record);
+        if matches!(record, Record::Checkpoint(_)) && state.checkpoints <= phase.end.checkpoint {
+            places.push((phase.position(&state), state.time));
+        }
+    });
+    let (start, &(end, end_time)) = (places.get(phase.start.checkpoint as usize)?.0, places.last()?);
+    let part = end.saturating_sub(start) / WARM_UP_PART;
+    let (warm_up, width) =
+        if phase.steps().is_some() { (part.max(WARM_UP_STEPS), FLOOR_STEPS) } else { (part, part / 2) };
+    let first = places.iter().position(|place| place.0 >= start.saturating_add(warm_up))?;
+    let first_end = places.iter().position(|place| place.0 >= places[first].0.saturating_add(width))?;
+    let last =
+        places.iter().rposition(|place| place.0.saturating_add(width) <= end).filter(|&last| last >= first_end)?;
+    Some((
+        [first as u64 + 1..=first_end as u64, last as u64 + 1..=places.len() as u64 - 1],
+        (places[first].1, end_time),
+    ))
 }
 
 pub fn of(process: &Process) -> Usages {
-    let phase = phases::of(process).into_iter().next();
-    let (mut usages, mut state, mut warm) = (Usages::default(), State::default(), None::<State>);
+    let (windows, grown_over) = windows(process).unzip();
+    let (mut usages, mut state) = (Usages { grown_over, ..Usages::default() }, State::default());
+    let mut floors: [FxHashMap<Account, Bytes>; 2] = Default::default();
     process.file.read(|record| {
         state.apply(&record);
-        match (record, &phase) {
-            (Record::Peak(peak), _) => {
+        match record {
+            Record::Peak(peak) => {
                 for (account, balance) in peak.rows {
                     usages.accounts.entry(account).or_default().peak = balance;
                 }
             }
-            (Record::Totals(totals), _) => {
+            Record::Totals(totals) => {
                 for total in totals {
                     let more = Balance { bytes: total.bytes, count: total.count, variance: 0 };
                     usages.accounts.entry(total.account).or_default().allocated.add(more);
                 }
             }
-            (Record::Checkpoint(_), Some(phase)) => match &warm {
-                None => warm = is_warm(phase, &state).then(|| state.clone()),
-                Some(warm) if state.checkpoints == phase.end.checkpoint => {
-                    usages.grown_over = Some((warm.time, state.time));
-                    for (&account, &(_, floor)) in &state.accounts {
-                        let before = warm.accounts.get(&account).map_or(0, |&(_, floor)| floor);
-                        usages.accounts.entry(account).or_default().grown = floor.saturating_sub(before);
+            Record::Checkpoint(checkpoint) => {
+                for (window, floors) in windows.iter().flatten().zip(&mut floors) {
+                    if state.checkpoints == *window.start() {
+                        floors.extend(state.accounts.iter().map(|(&account, &(_, floor))| (account, floor)));
+                    } else if window.contains(&state.checkpoints) {
+                        for row in &checkpoint.rows {
+                            floors.entry(row.account).and_modify(|floor| *floor = row.floor.min(*floor));
+                        }
                     }
                 }
-                Some(_) => {}
-            },
+            }
             _ => {}
         }
     });
+    let [early, late] = floors;
+    for (account, floor) in late {
+        let before = early.get(&account).copied().unwrap_or(0);
+        usages.accounts.entry(account).or_default().grown = floor.saturating_sub(before);
+    }
     for (account, (balance, _)) in state.accounts {
         usages.accounts.entry(account).or_default().end = balance;
     }

@@ -49,7 +49,9 @@ fn draw(frame: &mut Frame, status: &Status, scroll: &mut usize) {
     let chart_width = area.width.saturating_sub(HEADINGS.iter().map(|heading| heading.1 + 1).sum());
     let rows: Vec<_> = status.processes.iter().flat_map(|process| process_rows(process, chart_width.into())).collect();
     let growing = status.report.as_ref().map(growing).unwrap_or_default();
-    let table_height = (rows.len() + 3).min(usize::from(area.height).saturating_sub(4 + growing.len().min(9))) as u16;
+    let table_height = (rows.len() + 3)
+        .min(usize::from(area.height).saturating_sub(4 + growing.len().min(usize::from(area.height) / 4) + 1))
+        as u16;
     let [top, middle, bottom, last] =
         Layout::vertical([Length(3), Length(table_height), Fill(1), Length(1)]).areas(area);
 

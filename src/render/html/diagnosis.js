@@ -57,7 +57,7 @@ function harmlessTable(findings) {
       h("td", h("span.kind", finding.kind)),
       h("td.nowrap", finding.space),
       h("td.nowrap", finding.figure),
-      h("td.wide", h("code", finding.origin), finding.about && h("div.faint", finding.about)),
+      h("td.wide", h("code", { title: finding.origin }, finding.origin), finding.about && h("div.faint", finding.about)),
       h("td", floorChart(finding, "s1", true)),
     );
   const table = (findings) => h("div.scrolls", h("table", findings.map(row)));

@@ -10,7 +10,7 @@ use serde_json::{Value, json};
 pub fn of(report: &Report, most: usize) -> Value {
     let (process, (_, word, text)) = (&report.processes[summary::subject(report)], summary::verdict(report));
     let step = process.step_site.as_ref().map(|site| {
-        format!("{}  {}", words::location(site), shorten(process.step_source.as_deref().unwrap_or_default(), 72))
+        format!("{} · {}", words::location(site), shorten(process.step_source.as_deref().unwrap_or_default(), 72))
     });
     let facts = [
         ("Ran", Some(format!("{}, {}", duration(process.seconds), process.ended))),
@@ -79,7 +79,9 @@ fn leak(report: &Report, group: &Group) -> Value {
         ("Also at", joined(others.collect())),
         ("Differs", differs.collect()),
     ];
-    let blocks = group.count.map(|blocks| format!(" in {}", plural(blocks, "block"))).unwrap_or_default();
+    let has_shapes = first.holders.first().is_some_and(|holder| !holder.shapes.is_empty());
+    let noun = if first.space == "cpu" || has_shapes && first.space != "heap" { "tensor" } else { "block" };
+    let blocks = group.count.map(|blocks| format!(" in {}", plural(blocks, noun))).unwrap_or_default();
     let about = if first.estimated { "About " } else { "" };
     json!({
         "title": format!("{about}{} of {}{blocks}", size(group.live_bytes), group.space),

@@ -131,6 +131,7 @@ impl Painter<'_> {
             "end": usage.end.bytes,
             "allocations": usage.allocated.count,
             "changes": subject.track.sites.get(&id).map_or(&[][..], Vec::as_slice),
+            "floorChanges": subject.track.floors.get(&id).map_or(&[][..], Vec::as_slice),
         })
     }
 

@@ -2,9 +2,9 @@
 
 const SITES_AT_FIRST = 12;
 
-/** Returns the section, and a function that takes the timeline's stretch. */
+/** Returns the section, and a function that takes the way to measure a site's change. */
 function sitesTable(space) {
-  let [stretch, sortedBy, descending, all] = [[0, 0], "At the peak", true, false];
+  let [change, sortedBy, descending, all] = [() => 0, "At the peak", true, false];
   const bytes = (value, words) => ({ value, cell: (site) => h("td.right", site.estimated && value(site) !== 0 && "~", figure(value(site), words)) });
   const columns = {
     Line: {
@@ -14,7 +14,7 @@ function sitesTable(space) {
     "Held by": { value: (site) => site.holder ?? "", cell: (site) => h("td.holder", h("code", site.holder)) },
     "At the peak": bytes((site) => site.peak),
     "At the end": bytes((site) => site.end),
-    Change: bytes((site) => site.values[stretch[1]] - site.values[stretch[0]], signed),
+    Change: bytes((site) => change(site), signed),
     Allocations: { value: (site) => site.allocations, cell: (site) => h("td.right", count(site.allocations)) },
   };
   const isText = (name) => name === "Line" || name === "Held by";
@@ -49,7 +49,7 @@ function sitesTable(space) {
     space.sites.length > SITES_AT_FIRST && more,
   );
   const select = (chosen) => {
-    stretch = chosen;
+    change = chosen;
     draw();
   };
   return [section, select];

@@ -6,10 +6,12 @@ const DWARFS = 5;
 /** A site with less than this part of the peak gets no colour, and the time before there is that much is cut. */
 const NEGLIGIBLE = 0.01;
 
-/** Gives each site its `values` over time, and the most telling ones a `colour`. Returns those, bottom first. */
+/** Gives each site its `values` and `floors` over time, and the most telling ones a `colour`. Returns those, bottom first. */
 function layersOf(process, space) {
+  const spread = (changes) => changes.reduce((values, [at, bytes]) => values.fill(bytes, at), process.times.map(() => 0));
   for (const site of space.sites) {
-    site.values ??= site.changes.reduce((values, [at, bytes]) => values.fill(bytes, at), process.times.map(() => 0));
+    site.values ??= spread(site.changes);
+    site.floors ??= spread(site.floorChanges);
   }
   const highest = (site) => Math.max(...site.values);
   const ranked = space.sites.filter((site) => site.leak || highest(site) > space.peak * NEGLIGIBLE).sort((a, b) => b.leak - a.leak || highest(b) - highest(a));
@@ -18,15 +20,16 @@ function layersOf(process, space) {
   layers.forEach((site, index) => (site.colour = colours[index]));
   const values = space.bytes.map((bytes, at) => Math.max(0, bytes - sum(layers.map((site) => site.values[at]))));
   const other = { place: "other lines", colour: "other", values };
-  // What grows goes on top, where it does not tilt the rest.
-  return [other, ...layers.filter((site) => !site.leak), ...layers.filter((site) => site.leak).reverse()];
+  // What moves goes on top, where it does not shake the rest.
+  const travel = (site) => sum(site.changes.map(([, bytes], index) => Math.abs(bytes - (site.changes[index - 1]?.[1] ?? 0))));
+  return [other, ...layers.sort((a, b) => a.leak - b.leak || travel(a) - travel(b))];
 }
 
 function gaugesOf(process, space) {
   const gauges = [
-    { place: "highest between readings", values: space.ceilings, colour: "faint", width: 1 },
+    { place: "highest between readings", values: space.ceilings, colour: "faint", width: 1, paths: uPlot.paths.stepped({ align: -1 }) },
     { place: "reserved", values: space.reserved, colour: "text", width: 1.5, dash: [6, 4] },
-    { place: "nvidia-smi", values: space.nvml, colour: "text", width: 2 },
+    { place: "nvidia-smi, last reading", values: space.nvml, colour: "text", width: 2 },
     { place: "RSS", values: space.nvml ? null : process.rss, colour: "text", width: 2 },
   ].filter((gauge) => gauge.values?.some(Boolean));
   return gauges.map((gauge) => ({ ...gauge, show: Math.max(...gauge.values) <= DWARFS * space.peak }));
@@ -55,7 +58,7 @@ function timelineChart(box, process, layers, gauges, hooks) {
   for (const layer of layers) stacked.push(layer.values.map((bytes, at) => bytes + (stacked.at(-1)?.[at] ?? 0)));
   const common = { points: { show: false }, paths: uPlot.paths.stepped({ align: 1 }) };
   const area = (layer) => ({ ...common, fill: () => colour(layer.colour), width: 0 });
-  const line = ({ width, dash, show, colour: name }) => ({ ...common, stroke: () => colour(name), width, dash, show });
+  const line = ({ width, dash, show, paths = common.paths, colour: name }) => ({ ...common, stroke: () => colour(name), width, dash, show, paths });
   const stepAt = (time) => process.steps[entryAt(process, time)];
   const steps = (_, splits) => splits.map((time) => (stepAt(time) ? `step ${count(stepAt(time))}` : ""));
   const options = {
@@ -75,21 +78,35 @@ function stretchInWords(process, [from, to]) {
   return `${duration(process.times[from])} to ${duration(process.times[to])}${steps}`;
 }
 
-function whatGrew(process, space, [from, to], about) {
-  const change = (values) => values[to] - values[from];
-  const grown = space.sites.filter((site) => change(site.values) > 0).sort((a, b) => change(b.values) - change(a.values));
+/**
+ * How to measure a site's change between two entries. Over several steps it is the floor of the last two against
+ * that of the first two, since the entries may fall anywhere inside a step.
+ */
+function measure({ steps }, space, [from, to]) {
+  const firstEnd = steps.findIndex((step) => step >= steps[from] + 2);
+  const lastStart = steps.findLastIndex((step) => step <= steps[to] - 2);
+  if (!steps[from] || firstEnd < 0 || lastStart < firstEnd) {
+    return { change: (site) => site.values[to] - site.values[from], total: space.bytes[to] - space.bytes[from] };
+  }
+  const floor = (site, after, until) => Math.min(...site.floors.slice(after + 1, until + 1));
+  const change = (site) => floor(site, lastStart, to) - floor(site, from, firstEnd);
+  return { change, total: sum(space.sites.map(change)), byFloor: true };
+}
+
+function whatGrew(space, { change, total, byFloor }, title, about) {
+  const grown = space.sites.filter((site) => change(site) > 0).sort((a, b) => change(b) - change(a));
   const shown = grown.slice(0, 5);
   const row = (bytes, ...cells) => h("tr", h("td.right", figure(bytes, signed)), h("td.wide", cells));
   const siteRow = (site) =>
-    row(change(site.values), swatch(site.colour ?? "other"), h("code", site.place), site.holder && h("code.faint", `  ${site.holder}`));
-  const rest = change(space.bytes) - sum(shown.map((site) => change(site.values)));
+    row(change(site), swatch(site.colour ?? "other"), h("code", site.place), site.holder && h("code.faint", `  ${site.holder}`));
+  const rest = total - sum(shown.map(change));
   return [
-    h("h3", `What grew ${about} `, h("span.faint", stretchInWords(process, [from, to]))),
-    h("table", shown.map(siteRow), rest !== 0 && row(rest, h("span.faint", "all other lines")), row(change(space.bytes), h("b", "in all"))),
+    h("h3", `${title} `, h("span.faint", about, byFloor && "; the floor of the last two steps against the first two")),
+    h("table", shown.map(siteRow), rest !== 0 && row(rest, h("span.faint", "all other lines")), row(total, h("b", "in all"))),
   ];
 }
 
-/** `selected` is told the first and last entry of the stretch whenever it changes. */
+/** `selected` is given each site's change, as a function, whenever the stretch moves. */
 function timeline(process, space, selected) {
   const [layers, gauges, { times }] = [layersOf(process, space), gaugesOf(process, space), process];
   const whole = [times[Math.max(0, space.ceilings.findIndex((bytes) => bytes > space.peak * NEGLIGIBLE) - 2)], times.at(-1)];
@@ -105,10 +122,12 @@ function timeline(process, space, selected) {
   function select(range) {
     const unzoomed = range[0] <= whole[0] && range[1] >= whole[1];
     const stretch = (unzoomed && process.steady ? process.steady : range).map((time) => entryAt(process, time));
-    fill(grew, whatGrew(process, space, stretch, !unzoomed ? "in the selection" : process.steady ? "after warm-up" : "in the run"));
+    const measured = measure(process, space, stretch);
+    const title = `What grew ${!unzoomed ? "in the selection" : process.steady ? "after warm-up" : "in the run"}`;
+    fill(grew, whatGrew(space, measured, title, stretchInWords(process, stretch)));
     inputs.forEach((input, index) => (input.value = +range[index].toFixed(3)));
     read((last = stretch[1]));
-    selected(stretch);
+    selected(measured.change);
   }
 
   function zoom([from, to]) {
