@@ -5,6 +5,7 @@ import sys
 
 import duckdb
 import pytest
+
 from support import EXAMPLES, MIB
 
 BEFORE = """\

@@ -8,6 +8,7 @@ import shutil
 import duckdb
 import pytest
 from perfetto.protos.perfetto.trace.perfetto_trace_pb2 import Trace, TrackEvent
+
 from support import MIB, ROOT
 from support.commands import execute
 

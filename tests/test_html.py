@@ -1,6 +1,7 @@
 """`report --html`, in headless Chromium."""
 
 import pytest
+
 from support import MIB
 from support.browser import browser as start_browser
 

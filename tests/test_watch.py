@@ -10,6 +10,7 @@ import termios
 
 import pyte
 import pytest
+
 from support import BINARY, PROGRAMS
 from support.commands import started, wait_until
 
