@@ -153,3 +153,9 @@ def test_bad_requests_get_one_message(job, leakline, flags, message):
     (line,) = leakline("export", job.trace, "--format", *flags, status=2).stderr.splitlines()
     assert message in line
     assert not (leakline.folder / "x").exists()
+
+
+def test_bash_reads_the_completions(leakline):
+    script = leakline("completions", "bash").stdout
+    ask = 'COMP_WORDS=(leakline export --format p); COMP_CWORD=3; _leakline leakline p --format; echo "${COMPREPLY[@]}"'
+    assert execute(["bash"], input=f"{script}\n{ask}").stdout.split() == ["perfetto", "pprof", "parquet"]

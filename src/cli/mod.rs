@@ -139,3 +139,26 @@ impl UserCode {
         self.user_code.iter().cloned().chain(full).collect()
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use clap::CommandFactory;
+
+    #[test]
+    fn every_command_has_an_example_of_itself() {
+        Cli::command().debug_assert();
+        for command in Cli::command().get_subcommands() {
+            let help = command.get_after_help().map(ToString::to_string).unwrap_or_default();
+            assert!(help.contains(&format!("leakline {}", command.get_name())), "{}", command.get_name());
+        }
+    }
+
+    #[test]
+    fn an_unknown_command_is_an_error() {
+        assert_eq!(
+            Cli::try_parse_from(["leakline", "python", "train.py"]).err().map(|error| error.exit_code()),
+            Some(2)
+        );
+    }
+}

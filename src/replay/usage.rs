@@ -33,7 +33,10 @@ pub struct Usages {
 }
 
 /// The checkpoints that hold the floors of the main loop's first steps after warm-up, and of its last.
-fn windows(process: &Process) -> Option<([RangeInclusive<u64>; 2], (Nanos, Nanos))> {
+type Windows = [RangeInclusive<u64>; 2];
+
+/// Also gives the times at which the first begins and the second ends.
+fn windows(process: &Process) -> Option<(Windows, (Nanos, Nanos))> {
     let phase = phases::of(process).into_iter().next()?;
     // By checkpoint, from 0.
     let (mut state, mut places) = (State::default(), vec![(0, 0)]);
