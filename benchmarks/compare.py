@@ -90,7 +90,10 @@ class Bench:
         bare = [run.loop_seconds for run in runs.pop("untraced")]
         print(f"{title}: untraced {statistics.median(bare):.2f} s")
         for name, results in runs.items():
-            print(f"  {name:24}{spread([run.loop_seconds / base for run, base in zip(results, bare)], '.3f')}×", flush=True)
+            print(
+                f"  {name:24}{spread([run.loop_seconds / base for run, base in zip(results, bare)], '.3f')}×",
+                flush=True,
+            )
 
 
 def spread(values: list[float], style: str) -> str:
@@ -146,7 +149,9 @@ def start_up(bench: Bench) -> None:
 def timings(bench: Bench, title: str, variants: Variants) -> None:
     print(title)
     for name, runs in bench.interleave(variants).items():
-        print(f"  {name:24}{spread([run.whole_seconds for run in runs], '.2f')} s, {max(r.peak_mib for r in runs):.0f} MiB")
+        print(
+            f"  {name:24}{spread([run.whole_seconds for run in runs], '.2f')} s, {max(r.peak_mib for r in runs):.0f} MiB"
+        )
 
 
 def analysis(bench: Bench) -> None:

@@ -24,6 +24,8 @@ pub struct Thread {
     pub cuda_recorded: Cell<bool>,
     /// Works for a `backward()` that waits on another thread.
     pub serves_backward: Cell<bool>,
+    /// The last stack taken was that `backward()`'s.
+    pub borrowed_stack: Cell<bool>,
     pub exiting: Cell<bool>,
     on_spare_stack: Cell<bool>,
 }

@@ -37,6 +37,14 @@ pub struct Point {
     pub floor: f64,
     /// In square bytes.
     pub variance: f64,
+    /// The part of the floor that no sample contributes to.
+    pub exact: f64,
+}
+
+impl Point {
+    pub fn exactly(floor: f64) -> Point {
+        Point { floor, variance: 0.0, exact: floor }
+    }
 }
 
 pub struct PhaseSeries {
@@ -57,6 +65,7 @@ pub struct PhaseSeries {
 pub struct SiteFacts {
     pub last: Balance,
     floor: Bytes,
+    exact_floor: Bytes,
     /// The account whose floor has risen most, and by how much.
     pub main: Option<(Account, Bytes)>,
     /// The highest floor's worth of blocks.
@@ -135,6 +144,9 @@ impl Growth {
             facts.last.subtract(balance);
             facts.last.add(row.balance);
             facts.floor = facts.floor.saturating_sub(floor).saturating_add(row.floor);
+            let exact = |balance: Balance, floor| if balance.variance == 0 { floor } else { 0 };
+            facts.exact_floor =
+                facts.exact_floor.saturating_sub(exact(balance, floor)).saturating_add(exact(row.balance, row.floor));
             let climb = self.climbs.entry(row.account).or_default();
             if row.floor > climb.highest {
                 let (last, sampled) = (self.state.checkpoints, row.balance.variance > 0);
@@ -175,6 +187,7 @@ impl Growth {
         let point = |facts: &SiteFacts| Point {
             floor: facts.floor as f64,
             variance: facts.last.variance as f64 * VARIANCE_UNIT,
+            exact: facts.exact_floor as f64,
         };
         for series in &mut self.phases {
             let phase = &series.phase;
@@ -196,14 +209,16 @@ impl Growth {
                 series.windows.push(begun);
                 let live = self.sites.iter().filter(|(_, facts)| facts.floor > 0);
                 series.open.extend(live.map(|(&(space, site), facts)| (Subject::Site(space, site), point(facts))));
-                series.open.extend(
-                    gauges.iter().map(|&(subject, bytes)| (subject, Point { floor: bytes as f64, variance: 0.0 })),
-                );
+                series.open.extend(gauges.iter().map(|&(subject, bytes)| (subject, Point::exactly(bytes as f64))));
             }
             for &(space, site) in changed {
                 if let Some(least) = series.open.get_mut(&Subject::Site(space, site)) {
                     let now = point(&self.sites[&(space, site)]);
-                    *least = Point { floor: least.floor.min(now.floor), variance: least.variance.min(now.variance) };
+                    *least = Point {
+                        floor: least.floor.min(now.floor),
+                        variance: least.variance.min(now.variance),
+                        exact: least.exact.min(now.exact),
+                    };
                 }
             }
         }

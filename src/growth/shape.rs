@@ -253,8 +253,7 @@ mod tests {
 
     fn shape_of(floor: impl Fn(f64) -> f64) -> Shape {
         let windows: Vec<_> = (0..120).map(|x| Window { x: f64::from(x), seconds: f64::from(x) / 10.0 }).collect();
-        let points: Vec<_> =
-            windows.iter().map(|window| Point { floor: floor(window.x).floor(), variance: 0.0 }).collect();
+        let points: Vec<_> = windows.iter().map(|window| Point::exactly(floor(window.x).floor())).collect();
         classify(&windows, &points).shape
     }
 

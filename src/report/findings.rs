@@ -77,6 +77,19 @@ impl Judge<'_> {
         for (&subject, points) in &series.floors {
             let Subject::Site(space, site) = subject else { continue };
             let mut trend = classify(&series.windows, points);
+            // One chance sample can outweigh a small leak that was recorded exactly.
+            if trend.estimated {
+                let exact = classify(
+                    &series.windows,
+                    &points.iter().map(|point| Point::exactly(point.exact)).collect::<Vec<_>>(),
+                );
+                let is_steady = |trend: &Trend| matches!(trend.shape, Shape::Steady(_));
+                trend = if is_steady(&exact) && (!is_steady(&trend) || exact.growth > trend.growth * 0.7) {
+                    exact
+                } else {
+                    trend
+                };
+            }
             if matches!(trend.shape, Shape::Steady(_)) && !self.can_recur(series, space, site) {
                 trend.shape = Shape::OneTime { at: trend.until };
             }
@@ -87,7 +100,8 @@ impl Judge<'_> {
                 let (sum, members) =
                     pools.entry(space).or_insert_with(|| (vec![Point::default(); points.len()], Vec::new()));
                 for (sum, point) in sum.iter_mut().zip(points) {
-                    *sum = Point { floor: sum.floor + point.floor, variance: sum.variance + point.variance };
+                    *sum =
+                        Point { floor: sum.floor + point.floor, variance: sum.variance + point.variance, exact: 0.0 };
                 }
                 members.push(site);
             }
@@ -98,7 +112,9 @@ impl Judge<'_> {
             let Shape::Steady(steady) = together.shape else { continue };
             let late_growth = |site: SiteId| {
                 let points = &series.floors[&Subject::Site(space, site)];
-                (cases[&(space, site)].trend.reached - points[points.len() / 4].floor).max(0.0)
+                let (early, late) = (points[points.len() / 4], points[points.len() * 11 / 12]);
+                // Less what a few chance samples would explain.
+                (late.floor - early.floor - 1.5 * (late.variance - early.variance).abs().sqrt()).max(0.0)
             };
             let shares: Vec<_> = members.iter().map(|&site| (site, late_growth(site))).collect();
             let largest = shares.iter().map(|share| share.1).fold(1.0, f64::max);

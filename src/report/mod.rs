@@ -232,7 +232,7 @@ fn can_clear(process: &Process, series: &series::PhaseSeries) -> bool {
     match series.phase.steps() {
         Some(steps) => steps >= LEAST_STEPS && last - first >= LEAST_STEPS as f64 / 2.0,
         None if process.catalog.python.is_some() => {
-            series.windows.len() >= LEAST_WINDOWS && series.seconds() >= LEAST_SECONDS
+            series.windows.len() >= 2 * LEAST_WINDOWS && series.seconds() >= LEAST_SECONDS
         }
         None => series.windows.len() >= LEAST_WINDOWS && last - first >= 200.0,
     }

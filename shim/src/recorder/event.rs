@@ -38,8 +38,10 @@ pub struct Precision(pub u8);
 
 impl Precision {
     pub const EXACT: Self = Self(0);
+    /// Exact, under the stack of the `backward()` that another thread is in, and so no sign of this thread's loops.
+    pub const BORROWED: Self = Self(1);
     /// Exact only because the process is young.
-    pub const EARLY: Self = Self(1);
+    pub const EARLY: Self = Self(2);
 
     /// The bytes that a block stands for. Other values are the log of the mean bytes between samples.
     #[inline]

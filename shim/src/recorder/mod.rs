@@ -121,7 +121,10 @@ pub fn send_plain(event: Event) -> bool {
 
 /// A loop can be over before the writer next wakes, so growth is also noticed by counting.
 #[inline(always)]
-pub fn send_alloc(thread: &Thread, event: Event) {
+pub fn send_alloc(thread: &Thread, mut event: Event) {
+    if thread.borrowed_stack.get() && event.precision == Precision::EXACT {
+        event.precision = Precision::BORROWED;
+    }
     channel::send(thread, event);
     let counted = event.pool != Pool::Heap || event.size >= sampler::LARGE as u64;
     thread.surplus.set(thread.surplus.get().saturating_add(counted.into()));
@@ -213,7 +216,9 @@ impl Recorder {
             if std::mem::take(&mut self.counts_early_blocks) {
                 self.loops.withdraw();
             }
-        } else if matches!(event.kind, Kind::Alloc | Kind::Shared | Kind::Mapped) {
+        } else if matches!(event.kind, Kind::Alloc | Kind::Shared | Kind::Mapped)
+            && event.precision != Precision::BORROWED
+        {
             self.counts_early_blocks |= event.precision == Precision::EARLY;
             let tensor = matches!(event.pool, Pool::CpuTensor | Pool::CudaTensor(_));
             turn = self.loops.observe(thread, leaf, Signature { tensor, stack: event.stack.0, size: event.size });

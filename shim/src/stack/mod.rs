@@ -48,6 +48,7 @@ pub fn python_stack(thread: &Thread, depth: Depth) -> StackId {
     let backward = if thread.serves_backward.get() { BACKWARD.load(Relaxed) } else { 0 };
     let seed = CODE_EPOCH.load(Relaxed) << 32 | u64::from(backward);
     let hash = frames.iter().fold(seed, |hash, frame| mix(hash, frame.fingerprint()));
+    thread.borrowed_stack.set(backward != 0);
     if hash == seed {
         if python::is_starting() {
             let intern = || thread.with_room(|| table::TABLE.lock().start_up_stack().0.into());
@@ -55,6 +56,7 @@ pub fn python_stack(thread: &Thread, depth: Depth) -> StackId {
         }
         let waiting = BACKWARD.load(Relaxed);
         thread.serves_backward.set(thread.serves_backward.get() || (waiting != 0 && depth == Depth::Python));
+        thread.borrowed_stack.set(waiting != 0);
         return StackId(waiting);
     }
     let intern = || thread.with_room(|| table::TABLE.lock().python_stack(StackId(backward), frames.iter()).0.into());
