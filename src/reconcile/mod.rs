@@ -7,6 +7,7 @@ use crate::replay::Trace;
 use crate::replay::moment::Moment;
 use crate::replay::sites::Sites;
 use crate::replay::snapshot;
+use crate::replay::survey::Process;
 use crate::report::model::{Identity, SCHEMA};
 use anyhow::Result;
 use leakline_trace::Pool;
@@ -21,7 +22,11 @@ pub struct Reconciliation {
 
 #[derive(Serialize)]
 pub struct ProcessSums {
-    #[serde(flatten)]
+    pub pid: u32,
+    pub hostname: String,
+    pub rank: Option<u32>,
+    /// Not in the JSON, where `host` is the sum.
+    #[serde(skip)]
     pub identity: Identity,
     pub seconds: f64,
     pub approximate: bool,
@@ -35,8 +40,11 @@ pub fn cached_pools(pool: Pool) -> bool {
 }
 
 pub fn at(trace: &Trace, moment: &Moment, user_code: &[String]) -> Result<Reconciliation> {
-    let sums = |(process, snapshot): (_, snapshot::Snapshot)| ProcessSums {
+    let sums = |(process, snapshot): (&Process, snapshot::Snapshot)| ProcessSums {
         identity: Identity::of(process),
+        pid: process.header.pid,
+        hostname: process.header.host.clone(),
+        rank: process.header.rank,
         seconds: snapshot.state.time as f64 / 1e9,
         approximate: snapshot.approximate,
         devices: device::sums(process, &snapshot, &mut Sites::new(&process.catalog, &trace.symbols, user_code)),

@@ -120,7 +120,7 @@ impl Judge<'_> {
             let largest = shares.iter().map(|share| share.1).fold(1.0, f64::max);
             let shares: Vec<_> = shares
                 .into_iter()
-                .filter(|share| share.1 >= largest / 10.0 && self.exceeds(series, space, &together))
+                .filter(|share| share.1 >= largest / 5.0 && self.exceeds(series, space, &together))
                 .collect();
             let total: f64 = shares.iter().map(|share| share.1).sum();
             for (site, growth) in shares {
