@@ -55,5 +55,7 @@ def test_a_healthy_pooling_loop_passes_a_budget_of_16_bytes(leakline, threads):
 
 
 def test_64_bytes_a_call_fail_it_and_the_line_is_named(leakline):
-    (leak,) = leaks(leakline.json("check", *REGRESSION_TEST, "--leak", 64, status=FAILED))
+    found = leaks(leakline.json("check", *REGRESSION_TEST, "--leak", 64, status=FAILED))
+    # The lost blocks can land between freed tensors, and then malloc's heap truly grows as well.
+    (leak,) = (leak for leak in found if leak["kind"] != "fragmentation")
     assert leak["source"]["text"] == "malloc(args.leak)" and near(leak["bytes_per_step"], 64)

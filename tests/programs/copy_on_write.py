@@ -8,7 +8,7 @@ if os.fork() == 0:
     for start in range(0, len(names), 2500):
         batch = bytearray(100_000)
         letters = bytearray(sum(map(len, names[start : start + 2500])))
-        time.sleep(0.01)
+        time.sleep(0.02)
     print(os.getpid(), flush=True)
     os._exit(0)
 os.wait()
