@@ -149,9 +149,8 @@ def start_up(bench: Bench) -> None:
 def timings(bench: Bench, title: str, variants: Variants) -> None:
     print(title)
     for name, runs in bench.interleave(variants).items():
-        print(
-            f"  {name:24}{spread([run.whole_seconds for run in runs], '.2f')} s, {max(r.peak_mib for r in runs):.0f} MiB"
-        )
+        seconds = spread([run.whole_seconds for run in runs], ".2f")
+        print(f"  {name:24}{seconds} s, {max(run.peak_mib for run in runs):.0f} MiB")
 
 
 def analysis(bench: Bench) -> None:

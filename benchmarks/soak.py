@@ -26,7 +26,7 @@ def train(seconds: float) -> None:
         tokens = torch.randint(64, (2, 4 + step % 13))
         loss = nn.functional.cross_entropy(model(tokens).flatten(0, 1), tokens.flatten())
         optimizer.zero_grad()
-        eval(compile("loss * 1", f"<generated {step}>", "eval")).backward()
+        eval(compile("loss * 1", f"<generated {step}>", "eval"), {"loss": loss}).backward()
         optimizer.step()
         step += 1
         time.sleep(0.04)  # As a loop waits for its GPU.

@@ -51,7 +51,9 @@ fn resident(judge: &Judge, series: &PhaseSeries, found: &[Finding]) -> Option<Fi
     let at_end = judge.growth.state.host.and_then(|gauge| gauge.malloc_free).unwrap_or(0) as f64;
     let at_start = series.floors.get(&Subject::MallocFree).map_or(0.0, |points| points[points.len() / 3].floor);
     let by_malloc = late_rise(series, Subject::MallocFree).max(at_end - at_start) >= (risen - explained) / 2.0;
-    let may_settle = by_malloc && beyond < resident[0].floor / 2.0 && series.seconds() < SETTLING_SECONDS;
+    // Leaked blocks fragment the heap themselves, and then they are what to fix.
+    let may_settle =
+        by_malloc && (has_host_leak || beyond < resident[0].floor / 2.0 && series.seconds() < SETTLING_SECONDS);
     let is_steady = matches!(trend.shape, Shape::Steady(_));
     if beyond < LEAK_IN_ALL || !is_steady && !by_malloc {
         return None;

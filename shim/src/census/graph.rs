@@ -127,7 +127,7 @@ impl Graph {
 
     /// Checks the clock once in a while, and remembers if time has run out.
     pub fn is_late(&mut self, counter: usize) -> bool {
-        let late = counter % 512 == 0 && clock::on_this_thread() > self.deadline;
+        let late = counter.is_multiple_of(512) && clock::on_this_thread() > self.deadline;
         self.partial |= late;
         late
     }

@@ -59,5 +59,5 @@ impl Memory {
 }
 
 pub fn is_pointer(word: usize) -> bool {
-    word % 8 == 0 && (1 << 16..1 << 47).contains(&word)
+    word.is_multiple_of(8) && (1 << 16..1 << 47).contains(&word)
 }

@@ -76,7 +76,7 @@ unsafe extern "C" fn remap(old: usize, old_length: usize, length: usize, flags: 
 }
 
 unsafe extern "C" fn unmap(address: usize, length: usize, _: usize, _: usize, _: usize, _: usize) -> usize {
-    if address % PAGE == 0 {
+    if address.is_multiple_of(PAGE) {
         recorder::send_plain(range(Kind::Unmapped, address, length));
     }
     // SAFETY: the program's own call, passed on unchanged.

@@ -153,8 +153,8 @@ impl Api {
     /// The GIL must be held throughout, and `dict` must be a live dict.
     pub unsafe fn entries(&self, dict: Object) -> impl Iterator<Item = (Object, Object)> {
         let (mut position, mut key, mut value) = (0, 0, 0);
-        // SAFETY: the caller's promise.
         std::iter::from_fn(move || {
+            // SAFETY: the caller's promise.
             (unsafe { (self.PyDict_Next)(dict, &mut position, &mut key, &mut value) } != 0).then_some((key, value))
         })
     }

@@ -33,7 +33,7 @@ impl<T> Slab<T> {
     pub unsafe fn push(&self, item: T) -> u32 {
         let index = self.len();
         let segment = &self.segments[index / SEGMENT];
-        if index % SEGMENT == 0 {
+        if index.is_multiple_of(SEGMENT) {
             segment.store(Box::leak(Box::<[T]>::new_uninit_slice(SEGMENT)).as_mut_ptr().cast(), Relaxed);
         }
         // SAFETY: the slot lies inside its segment and no reader can see it yet.
