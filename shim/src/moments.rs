@@ -193,8 +193,9 @@ fn allocator_will_retry() -> bool {
 /// The start of interpreter shutdown, which is the end as far as the program's memory goes.
 pub fn shutdown() {
     if lifecycle::is_recording() {
-        // After a refusal, the frames of the uncaught exception are reached only through `sys`.
-        census_here(if REFUSALS.load(SeqCst) > 0 { Scope::Everything } else { Scope::Growth });
+        // After a refusal, the frames of the uncaught exception are reached only through `sys`. Otherwise
+        // a wide search would find only that `main()` has returned and left its locals as garbage.
+        census_here(if REFUSALS.load(SeqCst) > 0 { Scope::Everything } else { Scope::Own });
         gauges::device::finish();
         recorder::with(|recorder| recorder.conclude(Reason::Shutdown));
         lifecycle::close();

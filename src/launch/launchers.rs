@@ -17,9 +17,9 @@ fn is_program(word: &str) -> bool {
     !word.starts_with('-') && (is_python || ["torchrun", "accelerate", "deepspeed", "bash", "sh"].contains(&name))
 }
 
-fn quote(word: &String) -> String {
+fn quote(word: &str) -> String {
     let is_plain = !word.is_empty() && word.chars().all(|c| c.is_alphanumeric() || "%+,-./:=@_".contains(c));
-    if is_plain { word.clone() } else { format!("'{}'", word.replace('\'', r"'\''")) }
+    if is_plain { word.to_owned() } else { format!("'{}'", word.replace('\'', r"'\''")) }
 }
 
 /// `arguments` with `tracer` put before the program.

@@ -33,7 +33,7 @@ pub fn size(bytes: u64) -> String {
 
 /// A bare number of MiB, for a sum whose unit has been given.
 pub fn mib(bytes: u64) -> String {
-    if bytes < 10 << 20 && bytes % (1 << 20) != 0 {
+    if bytes < 10 << 20 && !bytes.is_multiple_of(1 << 20) {
         format!("{:.1}", bytes as f64 / 1048576.0)
     } else {
         count((bytes as f64 / 1048576.0).round() as u64)

@@ -25,10 +25,13 @@ pub struct Symbol {
 /// By build id (or path, for a module without one) and offset.
 type Table = BTreeMap<String, BTreeMap<u64, Vec<Symbol>>>;
 
+/// Opened on first use; none if this machine lacks the build.
+type LazyBinary = OnceLock<Option<Mutex<Binary>>>;
+
 #[derive(Default)]
 pub struct Symbols {
     packed: Table,
-    binaries: Mutex<FxHashMap<String, Arc<OnceLock<Option<Mutex<Binary>>>>>>,
+    binaries: Mutex<FxHashMap<String, Arc<LazyBinary>>>,
 }
 
 fn key(module: &Module) -> String {

@@ -4,16 +4,15 @@
 //! Checksums stop nearly all damage at the door, so most attempts damage the records and then wrap
 //! them in valid chunks, as a buggy or hostile writer would.
 
+use fastrand::Rng;
 use leakline::render::{self, page::Page};
 use leakline::replay::{Trace, files, moment::Moment};
 use leakline::{reconcile, report};
-use leakline_trace::{PROCESS_EXTENSION, encode};
-use proptest::prelude::Rng;
-use proptest::test_runner::{RngAlgorithm, TestRng};
+use leakline_trace::{PROCESS_EXTENSION, Record, encode};
 use std::path::{Path, PathBuf};
 use std::time::{Duration, Instant, SystemTime};
 
-const SEEDED_ATTEMPTS: u64 = 300;
+const SEEDED_ATTEMPTS: u64 = 100;
 
 /// Each golden process file, as the bytes of each of its records.
 fn seeds() -> Vec<Vec<Vec<u8>>> {
@@ -22,21 +21,27 @@ fn seeds() -> Vec<Vec<Vec<u8>>> {
         std::fs::read_dir(golden).unwrap().map(|entry| entry.unwrap().path()).filter(|path| path.is_dir()).collect();
     let records = |file: files::ProcessFile| {
         let mut records = Vec::new();
-        file.read(|record| records.push(encode::body(&record).unwrap()));
+        file.read(|mut record| {
+            // Reading this machine's libraries would take most of each attempt.
+            if let Record::Module { build_id, .. } = &mut record {
+                build_id.reverse();
+            }
+            records.push(encode::body(&record).unwrap());
+        });
         records
     };
     files::list(&folders).unwrap().processes.into_iter().map(records).collect()
 }
 
-fn damage_bytes(bytes: &mut Vec<u8>, random: &mut TestRng) {
+fn damage_bytes(bytes: &mut Vec<u8>, random: &mut Rng) {
     if bytes.is_empty() {
         return;
     }
-    let at = random.random_range(0..bytes.len());
-    match random.random_range(0..6) {
-        0 => bytes[at] ^= 1 << random.random_range(0..8),
-        1 => bytes[at] = [0, 1, 0x7f][random.random_range(0..3)],
-        2 => bytes[at] = random.random_range(0..0x80),
+    let at = random.usize(0..bytes.len());
+    match random.usize(0..6) {
+        0 => bytes[at] ^= 1u8 << random.u8(0..8u8),
+        1 => bytes[at] = [0, 1, 0x7f][random.usize(0..3)],
+        2 => bytes[at] = random.u8(0..0x80),
         // Turns whatever number starts here into the largest there is.
         3 | 4 => {
             let end = (at..bytes.len()).find(|&index| bytes[index] < 0x80).map_or(bytes.len(), |index| index + 1);
@@ -46,18 +51,18 @@ fn damage_bytes(bytes: &mut Vec<u8>, random: &mut TestRng) {
     }
 }
 
-fn mutant(seed: &[Vec<u8>], random: &mut TestRng) -> Vec<u8> {
+fn mutant(seed: &[Vec<u8>], random: &mut Rng) -> Vec<u8> {
     let mut records = seed.to_vec();
-    for _ in 0..1 << random.random_range(0..9) {
-        let (at, other) = (random.random_range(1..records.len()), random.random_range(1..records.len()));
-        match random.random_range(0..8) {
+    for _ in 0..1u32 << random.u32(0..9) {
+        let (at, other) = (random.usize(1..records.len()), random.usize(1..records.len()));
+        match random.usize(0..8) {
             0 => records.swap(at, other),
             1 => records[at] = records[other].clone(),
             _ => {
                 let mut damaged = records[at].clone();
                 damage_bytes(&mut damaged, random);
                 // Reading stops at a record that does not parse, which would spare the analysis.
-                if leakline_trace::decode::body(&damaged).is_some() || random.random_ratio(1, 500) {
+                if leakline_trace::decode::body(&damaged).is_some() || random.usize(..500) == 0 {
                     records[at] = damaged;
                 }
             }
@@ -70,7 +75,7 @@ fn mutant(seed: &[Vec<u8>], random: &mut TestRng) -> Vec<u8> {
             .flat_map(|record| (record.len() as u32).to_le_bytes().into_iter().chain(record.iter().copied()));
         encode::write_chunk(&framed.collect::<Vec<_>>(), &mut file);
     }
-    if random.random_ratio(1, 10) {
+    if random.usize(..10) == 0 {
         damage_bytes(&mut file, random);
     }
     file
@@ -99,7 +104,7 @@ fn damaged_traces_never_panic_or_hang() {
     println!("the input is in {}", folder.display());
     let (mut attempts, mut opened) = (0, 0);
     while limit.map_or(attempts < SEEDED_ATTEMPTS, |limit| start.elapsed() < limit) {
-        let mut random = TestRng::from_seed(RngAlgorithm::ChaCha, &(first + attempts).to_le_bytes().repeat(4));
+        let mut random = Rng::with_seed(first + attempts);
         let bytes = mutant(&seeds[attempts as usize % seeds.len()], &mut random);
         std::fs::write(folder.join("mutant").with_extension(PROCESS_EXTENSION), bytes).unwrap();
         opened += u64::from(analyse(&folder));

@@ -105,10 +105,10 @@ proptest! {
     }
 
     #[test]
-    fn a_flipped_bit_is_noticed(chunks in vec(vec(record(), 1..4), 1..5), at: prop::sample::Index, bit in 0..8) {
+    fn a_flipped_bit_is_noticed(chunks in vec(vec(record(), 1..4), 1..5), at: prop::sample::Index, bit in 0..8u8) {
         let mut bytes = write(&chunks);
         let at = at.index(bytes.len());
-        bytes[at] ^= 1 << bit;
+        bytes[at] ^= 1u8 << bit;
         let (records, problem) = read(&bytes);
         prop_assert!(problem.is_some());
         prop_assert!(chunks.concat().starts_with(&records));

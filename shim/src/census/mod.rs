@@ -34,6 +34,8 @@ const MAX_LISTED_BLOCKS: i64 = 5_000_000;
 
 #[derive(Clone, Copy, PartialEq)]
 pub enum Scope {
+    /// The program's modules and running frames.
+    Own,
     /// Libraries have a hundred times the objects that the program has, so they are searched only if
     /// something that grows is not found among the program's own.
     Growth,
@@ -93,12 +95,12 @@ unsafe fn search(api: &'static Api, scope: Scope, widened: &mut Option<u64>) -> 
         let holders = paths::holders(&mut graph, roots);
         Some(Census { partial: graph.partial, holders, ..Census::default() })
     };
-    if scope == Scope::Growth {
+    if scope != Scope::Everything {
         let mut graph = begin().filter(|graph| graph.targets.are_worth_a_search())?;
         let roots = roots::find(&mut graph, &[Tier::User, Tier::LibraryFrame]);
         let unowned = graph.unowned_accounts();
         let look_further = recorder::with(|recorder| recorder.attention.wants_wider_search(&unowned));
-        if graph.partial || look_further != Some(true) {
+        if graph.partial || scope == Scope::Own || look_further != Some(true) {
             return conclude(graph, roots);
         }
         *widened = Some(clock::now());

@@ -107,7 +107,9 @@ impl Attention {
         let is_due = |account: &Account| {
             let least = if account.pool == Pool::Heap { WIDE_SEARCH_BYTES } else { 16 << 10 };
             self.accounts.get(account).is_some_and(|climb| {
-                climb.rises >= 2 * LEAST_RISES && climb.grown() >= least.max(climb.searched_at.saturating_mul(4))
+                climb.rises >= 2 * LEAST_RISES
+                    && climb.rises > climb.at_census.0
+                    && climb.grown() >= least.max(climb.searched_at.saturating_mul(4))
             })
         };
         let wanted = unowned.iter().any(is_due);
