@@ -58,7 +58,7 @@ python_packages() {
         "$uv" venv --quiet --seed --python "$python" "$venv"
     fi
     if "$uv" pip install --dry-run --offline --python "$venv" "$@" 2>&1 | grep -q "Would make no changes"; then :; else
-        say "installing Python packages in $venv (torch is a download of about 3 GB)"
+        say "installing Python packages in $venv (torch is a download of several GB)"
         "$uv" pip install --compile-bytecode --python "$venv" "$@"
     fi
     export PATH="$venv/bin:$PATH"

@@ -1,6 +1,7 @@
 //! The diagnosis on one screen.
 
 use super::page::{Page, Tone};
+use super::summary::{self, rate};
 use super::words::{self, count, duration, plural, size};
 use crate::growth::phases::LEAST_STEPS;
 use crate::report::model::*;
@@ -30,18 +31,7 @@ pub fn text(report: &Report, mut page: Page) -> String {
 
 /// The process that the headline speaks of.
 fn subject(report: &Report) -> Option<&ProcessReport> {
-    let leaking =
-        report.findings.first().filter(|finding| finding.is_leak).map(|finding| &report.processes[finding.process]);
-    leaking.or_else(|| {
-        report.processes.iter().max_by_key(|process| (process.verdict == report.verdict, process.peak_bytes()))
-    })
-}
-
-fn rate(per_step: Option<u64>, per_second: Option<u64>) -> String {
-    per_step.map_or_else(
-        || format!("{} per second", size(per_second.unwrap_or(0))),
-        |bytes| format!("{} per step", size(bytes)),
-    )
+    report.processes.get(summary::subject(report))
 }
 
 fn headline(page: &mut Page, report: &Report) {
@@ -203,20 +193,7 @@ fn harmless(page: &mut Page, report: &Report) {
             page.gap();
             page.line(&[(Tone::Strong, "Not leaks")]);
         }
-        let when = finding
-            .at_step
-            .map_or_else(|| duration(finding.at_seconds.unwrap_or(0.0)), |step| format!("step {}", count(step)));
-        let (bytes, limit) = (size(finding.grown_bytes), size(finding.limit_bytes.unwrap_or(0)));
-        let (label, figure) = match finding.kind {
-            Kind::OneTime => ("one-time", format!("+{bytes} at {when}")),
-            Kind::LevelsOff => ("levels off", format!("+{bytes} by {when}")),
-            Kind::Bounded => ("bounded", format!("{}, will reach {limit}", size(finding.live_bytes))),
-            Kind::Sawtooth => ("sawtooth", format!("up and down by {bytes}")),
-            Kind::Cache => ("cache", bytes),
-            Kind::Fragmentation => ("fragmented", bytes),
-            Kind::CopyOnWrite => ("copied", format!("+{bytes}, at most {limit}")),
-            _ => ("minor", format!("+{}", rate(finding.bytes_per_step, finding.bytes_per_second))),
-        };
+        let (label, figure) = summary::harmless(finding);
         let place = (finding.site != Default::default()).then(|| words::location(&finding.site));
         let holder = finding.holders.first().map(|holder| words::shorten(&holder.path, 50));
         let source = finding.source.as_ref().map(|source| words::shorten(&source.text, 50));
@@ -232,18 +209,13 @@ fn harmless(page: &mut Page, report: &Report) {
 
 fn out_of_memory(page: &mut Page, report: &Report, process: &ProcessReport) {
     let Some(oom) = &process.oom else { return };
-    let what = oom
-        .requested_bytes
-        .map_or_else(|| "the kernel killed it".to_owned(), |bytes| format!("{} refused {}", oom.space, size(bytes)));
-    let cause = match oom.cause {
-        OomCause::Leak => "a leak filled the memory",
-        OomCause::Fragmentation => "fragmentation: enough was free, but not in one piece",
-        OomCause::OtherProcess => "another process holds the memory",
-        OomCause::TooLarge => "the step is too large",
-    };
     let whose =
         if report.processes.len() > 1 { format!("  ({})", words::process(&process.identity)) } else { String::new() };
-    page.line(&[(Tone::Bad, "OUT OF MEMORY"), (Tone::Strong, &format!("  {what}; {cause}")), (Tone::Plain, &whose)]);
+    page.line(&[
+        (Tone::Bad, "OUT OF MEMORY"),
+        (Tone::Strong, &format!("  {}", summary::out_of_memory(oom))),
+        (Tone::Plain, &whose),
+    ]);
     if oom.requested_bytes.is_some() {
         page.field("asked by", &words::quoted(&oom.site, oom.source.as_ref()));
     }

@@ -264,7 +264,10 @@ impl Judge<'_> {
         }
         let grew = |account| self.growth.kept_rising(account, facts, &series.phase);
         let mut holdings = self.growth.holders.of(space, site, if grows { Some(&grew) } else { None });
-        holdings.retain(|holding| grows || holding.bytes >= finding.grown_bytes / 10);
+        // A list's own buffer comes from the same line as its items, and is no second holder.
+        let least =
+            if grows { holdings.first().map_or(0, |largest| largest.bytes / 20) } else { finding.grown_bytes / 10 };
+        holdings.retain(|holding| holding.bytes >= least);
         holdings.truncate(MAX_HOLDERS);
         finding.holders = holdings.into_iter().map(Holder::from).collect();
         finding.site = self.sites.frame(site);
