@@ -4,6 +4,7 @@ use super::page::{Page, Tone};
 use super::summary::{self, rate};
 use super::words::{self, count, duration, plural, size};
 use crate::growth::phases::LEAST_STEPS;
+use crate::replay::sites::Frame;
 use crate::report::model::*;
 
 const LEAKS_SHOWN: usize = 3;
@@ -159,19 +160,11 @@ fn origin<'a>(page: &mut Page, finding: &Finding, others: impl Iterator<Item = &
 /// The innermost named native functions below the site.
 fn native_calls(finding: &Finding) -> Option<String> {
     let below = finding.stack.iter().take_while(|frame| **frame != finding.site).filter(|frame| frame.module.is_some());
-    let plumbing = [
-        "_Py",
-        "PyObject_GetAttr",
-        "std::",
-        "__gnu_cxx",
-        "operator new",
-        "PyObject_Malloc",
-        "_PyObject_Malloc",
-        "PyMem_",
-        "_PyMem_",
-        "ffi_",
-        "c10::impl",
-    ];
+    let in_interpreter = |frame: &&Frame| {
+        frame.module.as_ref().is_some_and(|name| name.starts_with("libpython") || name.starts_with("python"))
+    };
+    let below = below.filter(|frame| !in_interpreter(frame));
+    let plumbing = ["std::", "__gnu_cxx", "operator new", "ffi_", "c10::impl"];
     let mut names: Vec<_> = below
         .filter_map(|frame| frame.function.as_deref())
         .filter(|name| !name.contains("+0x"))

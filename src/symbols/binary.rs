@@ -42,7 +42,8 @@ impl Binary {
     fn read(path: &Path, build_id: &[u8]) -> Option<Binary> {
         let bytes = map(path)?;
         let file = ElfFile64::<LittleEndian>::parse(&*bytes).ok()?;
-        if file.build_id().ok()?.unwrap_or_default() != build_id {
+        let by_layout = leakline_trace::layout_id(object::pod::bytes_of_slice(file.elf_program_headers()));
+        if file.build_id().ok().flatten() != Some(build_id) && by_layout != build_id {
             return None;
         }
         let uses_dynamic_table = file.elf_symbol_table().is_empty();

@@ -22,7 +22,7 @@ pub struct Symbol {
     pub line: Option<u32>,
 }
 
-/// By build id (or path, for a module without one) and offset.
+/// By build id and offset.
 type Table = BTreeMap<String, BTreeMap<u64, Vec<Symbol>>>;
 
 /// Opened on first use; none if this machine lacks the build.
@@ -35,7 +35,7 @@ pub struct Symbols {
 }
 
 fn key(module: &Module) -> String {
-    if module.build_id.is_empty() { String::from_utf8_lossy(&module.path).into_owned() } else { hex(&module.build_id) }
+    hex(&module.build_id)
 }
 
 fn hex(bytes: &[u8]) -> String {

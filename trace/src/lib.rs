@@ -24,3 +24,9 @@ pub const TAIL_EXTENSIONS: [&str; 2] = ["tail0", "tail1"];
 pub const RUN_EXTENSION: &str = "run";
 /// Marks asked for from outside, one name a line.
 pub const MARKS_FILE: &str = "marks";
+
+/// Stands in for a build id where a module shows none, as in wheels whose notes patchelf has moved.
+/// Nearly any rebuild changes the sizes in the program headers.
+pub fn layout_id(program_headers: &[u8]) -> Vec<u8> {
+    [*b"phdr", crc32fast::hash(program_headers).to_le_bytes()].concat()
+}

@@ -37,6 +37,9 @@ struct Position {
     since_anchor: u32,
     patience: u32,
     run: u32,
+    /// How many allocations the last turn had, and how often that has changed.
+    turn_length: u32,
+    uneven: u32,
 }
 
 #[derive(Default)]
@@ -138,8 +141,22 @@ impl Loops {
             }
             return Turn::None;
         }
-        (position.since_anchor, position.run) = (0, position.run.saturating_add(1));
+        let length = std::mem::take(&mut position.since_anchor);
+        position.uneven =
+            position.uneven.saturating_add((std::mem::replace(&mut position.turn_length, length) != length).into());
+        position.run = position.run.saturating_add(1);
+        // An allocation that recurs unevenly does so inside one call, such as a TorchScript model's.
+        let is_uneven = position.run >= 16 && position.uneven > position.run / 4;
         let (leaf, counter) = (position.leaf, &mut self.counters[position.leaf.index()]);
+        if is_uneven {
+            if std::mem::take(&mut counter.turns.repeats) > 0
+                && counter.head
+                && !std::mem::replace(&mut counter.changed, true)
+            {
+                self.changed.push(leaf);
+            }
+            return Turn::None;
+        }
         counter.turns.repeats += 1;
         if position.run == 16 && leaf != NodeId::NONE {
             (counter.head, counter.start) = (true, true);

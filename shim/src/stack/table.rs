@@ -174,7 +174,7 @@ impl Table {
             }
         };
         let path = path.map_or_else(|| object.path.to_vec(), |path| path.into_os_string().into_encoded_bytes());
-        let module = Module { path, build_id: object.build_id().unwrap_or_default().to_vec() };
+        let module = Module { path, build_id: object.identity() };
         ModuleId(self.modules.intern(module, MAX_CODES).unwrap_or(0))
     }
 }

@@ -92,7 +92,13 @@ impl Object {
         self.bytes_from(self.segments(libc::PT_GNU_EH_FRAME).next()?.start)
     }
 
-    pub fn build_id(&self) -> Option<&'static [u8]> {
+    pub fn identity(&self) -> Vec<u8> {
+        // SAFETY: program headers are plain integers without padding.
+        let headers = unsafe { std::slice::from_raw_parts(self.headers.as_ptr().cast(), size_of_val(self.headers)) };
+        self.build_id().map_or_else(|| leakline_trace::layout_id(headers), <[u8]>::to_vec)
+    }
+
+    fn build_id(&self) -> Option<&'static [u8]> {
         self.segments(libc::PT_NOTE).find_map(|segment| {
             let mut notes = self.bytes_from(segment.start)?.get(..segment.len())?;
             loop {
