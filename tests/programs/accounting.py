@@ -19,7 +19,8 @@ def count(name):
             {
                 "allocated": torch.cuda.memory_allocated(device),
                 "reserved": torch.cuda.memory_reserved(device),
-                "uuid": f"GPU-{torch.cuda.get_device_properties(device).uuid}",
+                # torch 2.4 does not give it.
+                "uuid": str(getattr(torch.cuda.get_device_properties(device), "uuid", "")),
             }
             for device in devices
         ],

@@ -31,7 +31,9 @@ def compare(gpu: Gpu, run: Run, caching: bool = True, nvml_indices: Sequence[int
         (process,) = (process for process in run.reconcile(moment)["processes"] if process["devices"])
         assert len(process["devices"]) == len(counted["devices"])
         for ordinal, (device, torch) in enumerate(zip(process["devices"], counted["devices"])):
-            expected: dict[str, Any] = {"name": f"cuda:{ordinal}", "uuid": torch["uuid"]}
+            expected: dict[str, Any] = {"name": f"cuda:{ordinal}"}
+            if torch["uuid"]:
+                expected["uuid"] = "GPU-" + torch["uuid"]
             if caching:
                 expected |= {"tensor_bytes": torch["allocated"], "cached_bytes": torch["reserved"] - torch["allocated"]}
             if not gpu.real:
