@@ -60,7 +60,10 @@ pub fn enter<T>(job: impl FnOnce(&'static Thread) -> T) -> Option<T> {
         return None;
     }
     let errno = sys::errno();
-    let result = lifecycle::contain_panic(|| job(thread));
+    let result = lifecycle::contain_panic(
+        #[inline(always)]
+        || job(thread),
+    );
     sys::set_errno(errno);
     thread.busy.set(false);
     result

@@ -33,33 +33,44 @@ struct Previous {
 
 #[derive(Default)]
 pub struct Packer {
+    /// Longer than `length`, so that an event is written in place.
     bytes: Vec<u8>,
+    length: usize,
     previous: Previous,
 }
 
-/// Room for the longest event, so that the output grows once for each.
-struct Scratch {
-    bytes: [u8; 64],
+/// The longest event, and the spare bytes that writing a whole word needs.
+const ROOM: usize = 80;
+
+struct Cursor<'a> {
+    bytes: &'a mut [u8],
     length: usize,
 }
 
-impl Scratch {
+impl Cursor<'_> {
     #[inline]
     fn byte(&mut self, byte: u8) {
-        self.bytes[self.length & 63] = byte;
+        self.bytes[self.length] = byte;
         self.length += 1;
     }
 
-    #[inline]
+    /// LEB128. Four bytes at once, as a branch on the length would be mispredicted.
+    #[inline(always)]
     fn number(&mut self, mut value: u64) {
-        while value >= 0x80 {
+        while value >> 28 != 0 {
             self.byte(value as u8 | 0x80);
             value >>= 7;
         }
-        self.byte(value as u8);
+        let value = value as u32;
+        let halves = value & 0x3fff | (value & 0xfff_c000) << 2;
+        let spread = halves & 0x007f_007f | (halves & 0x3f80_3f80) << 1;
+        let last = (spread | 1).ilog2() / 8;
+        let word = spread | 0x8080_8080 & ((1 << (8 * last)) - 1);
+        self.bytes[self.length..][..4].copy_from_slice(&word.to_le_bytes());
+        self.length += last as usize + 1;
     }
 
-    #[inline]
+    #[inline(always)]
     fn change(&mut self, previous: &mut u64, value: u64) {
         let delta = value.wrapping_sub(std::mem::replace(previous, value)) as i64;
         self.number(((delta << 1) ^ (delta >> 63)) as u64);
@@ -67,7 +78,7 @@ impl Scratch {
 }
 
 impl Packer {
-    #[inline]
+    #[inline(always)]
     pub fn push(&mut self, event: BlockEvent) {
         let (flags, time, pool, address) = match event {
             BlockEvent::Free { time, pool, address } => (FREE, time, pool, address),
@@ -77,7 +88,10 @@ impl Packer {
                 (weighted | moved, block.time, block.account.pool, block.address)
             }
         };
-        let mut out = Scratch { bytes: [0; 64], length: 0 };
+        if self.bytes.len() < self.length + ROOM {
+            self.bytes.resize(2 * self.length + ROOM, 0);
+        }
+        let mut out = Cursor { bytes: &mut self.bytes[self.length..][..ROOM], length: 0 };
         let (number, device) = pool_number(pool);
         out.byte(number | flags);
         if let Some(device) = device {
@@ -96,27 +110,24 @@ impl Packer {
                 self.previous.thread = block.thread;
             }
         }
-        let end = self.bytes.len() + out.length;
-        self.bytes.extend_from_slice(&out.bytes);
-        self.bytes.truncate(end);
+        self.length += out.length;
     }
 
     pub fn len(&self) -> usize {
-        self.bytes.len()
+        self.length
     }
 
     pub fn is_empty(&self) -> bool {
-        self.bytes.is_empty()
+        self.length == 0
     }
 
     pub fn take(&mut self) -> Packed {
         self.previous = Previous::default();
-        let packed = Packed(self.bytes.clone());
-        self.bytes.clear();
-        packed
+        Packed(self.bytes[..std::mem::take(&mut self.length)].to_vec())
     }
 }
 
+#[inline]
 fn pool_number(pool: Pool) -> (u8, Option<u8>) {
     match pool {
         Pool::Heap => (0, None),

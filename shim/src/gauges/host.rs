@@ -20,7 +20,8 @@ static MALLINFO: Real<unsafe extern "C" fn() -> MallocInfo> = Real::new("mallinf
 pub struct HostGauges {
     pub forked: bool,
     next: Nanos,
-    next_costly: Nanos,
+    next_malloc: Nanos,
+    next_pages: Nanos,
     cgroup: Option<Cgroup>,
 }
 
@@ -44,10 +45,10 @@ impl HostGauges {
     }
 
     pub fn read_if_due(&mut self, now: Nanos) -> Option<HostGauge> {
-        (now >= self.next).then(|| self.read(now, now >= self.next_costly))
+        (now >= self.next).then(|| self.read(now, false))
     }
 
-    pub fn read(&mut self, time: Nanos, costly: bool) -> HostGauge {
+    pub fn read(&mut self, time: Nanos, thorough: bool) -> HostGauge {
         self.next = time + (time / 200).clamp(50 * MILLISECOND, SECOND);
         let status = read_to_string("/proc/thread-self/status").unwrap_or_default();
         let machine = read_to_string("/proc/meminfo").unwrap_or_default();
@@ -66,26 +67,35 @@ impl HostGauges {
             ram_available: kibibytes(&machine, "MemAvailable"),
             ..HostGauge::default()
         };
-        if costly {
-            self.add_costly(&mut gauge);
+        if thorough || time >= self.next_malloc {
+            self.next_malloc = time + timed(|| add_malloc(&mut gauge)).saturating_mul(300);
+        }
+        if thorough || time >= self.next_pages {
+            // Only in a forked child does a verdict rest on this. It holds up every `mmap` and `brk`.
+            let rest = if self.forked { 50 } else { 1000 };
+            self.next_pages = time + timed(|| add_pages(&mut gauge, self.forked)).saturating_mul(rest);
         }
         gauge
     }
+}
 
-    fn add_costly(&mut self, gauge: &mut HostGauge) {
-        let start = clock::on_this_thread();
-        if hooks::heap::uses_glibc_malloc() && MALLINFO.address() != 0 {
-            // SAFETY: glibc has the function, and no hook runs while malloc holds its locks.
-            let MallocInfo([_, _, _, _, mapped, _, _, in_use, free, _]) = unsafe { MALLINFO.get()() };
-            (gauge.malloc_in_use, gauge.malloc_free) = (Some((mapped + in_use) as u64), Some(free as u64));
-        }
-        // Malloc stands still meanwhile; walking the page tables below holds up only changes to them.
-        let malloc_time = clock::on_this_thread() - start;
-        let rollup = read_to_string("/proc/thread-self/smaps_rollup").unwrap_or_default();
-        gauge.pss = kibibytes(&rollup, "Pss");
-        let shared_dirty = kibibytes(&rollup, "Shared_Dirty").filter(|_| self.forked);
-        gauge.inherited = shared_dirty.map(|bytes| bytes.saturating_sub(gauge.shared));
-        self.next_costly =
-            gauge.time + (clock::on_this_thread() - start).saturating_mul(50).max(malloc_time.saturating_mul(300));
+fn timed(job: impl FnOnce()) -> Nanos {
+    let start = clock::on_this_thread();
+    job();
+    clock::on_this_thread() - start
+}
+
+fn add_malloc(gauge: &mut HostGauge) {
+    if hooks::heap::uses_glibc_malloc() && MALLINFO.address() != 0 {
+        // SAFETY: glibc has the function, and no hook runs while malloc holds its locks.
+        let MallocInfo([_, _, _, _, mapped, _, _, in_use, free, _]) = unsafe { MALLINFO.get()() };
+        (gauge.malloc_in_use, gauge.malloc_free) = (Some((mapped + in_use) as u64), Some(free as u64));
     }
+}
+
+fn add_pages(gauge: &mut HostGauge, forked: bool) {
+    let rollup = read_to_string("/proc/thread-self/smaps_rollup").unwrap_or_default();
+    gauge.pss = kibibytes(&rollup, "Pss");
+    let shared_dirty = kibibytes(&rollup, "Shared_Dirty").filter(|_| forked);
+    gauge.inherited = shared_dirty.map(|bytes| bytes.saturating_sub(gauge.shared));
 }

@@ -10,6 +10,7 @@ use leakline_trace::{Pool, Record};
 use std::ffi::c_int;
 use std::ops::Range;
 use std::sync::OnceLock;
+use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 
 type Sized = unsafe extern "C" fn(usize) -> usize;
 type Paired = unsafe extern "C" fn(usize, usize) -> usize;
@@ -24,14 +25,13 @@ static POSIX_MEMALIGN: Real<unsafe extern "C" fn(*mut usize, usize, usize) -> c_
 static VALLOC: Real<Sized> = Real::new("valloc");
 static PVALLOC: Real<Sized> = Real::new("pvalloc");
 
+/// The real `free`, once it is known that only tracked blocks are recorded.
+static SAMPLED_FREE: AtomicUsize = AtomicUsize::new(0);
 /// Where jemalloc or the like lies, when it stands in for glibc's malloc.
 static OTHER_ALLOCATOR: OnceLock<Range<usize>> = OnceLock::new();
 
 pub fn prepare() {
-    FREE.address();
-    if config::get().exact {
-        tracked::track_everything();
-    }
+    SAMPLED_FREE.store(if config::get().exact { 0 } else { FREE.address() }, Relaxed);
     let in_front = elf::first_symbol(b"malloc").filter(|first| !elf::own_range().contains(first));
     let Some(allocator) = elf::containing(in_front.unwrap_or(MALLOC.address())) else { return };
     if allocator.symbol(b"gnu_get_libc_version").is_some() {
@@ -90,7 +90,7 @@ macro_rules! allocators {
             }
             // SAFETY: the program's own call, passed on unchanged.
             unsafe {
-                match $real.address.load(std::sync::atomic::Ordering::Relaxed) != 0 && thread::current().heap.skips($size) {
+                match $real.address.load(Relaxed) != 0 && thread::current().heap.skips($size) {
                     true => $real.get()($($argument),*),
                     false => recorded($($argument),*),
                 }
@@ -132,24 +132,24 @@ pub unsafe extern "C" fn free(block: usize) {
         // SAFETY: the program's own call, passed on unchanged.
         unsafe { FREE.get()(block) }
     }
-    // SAFETY: the program's own call, passed on unchanged.
+    // SAFETY: the program's own call, passed on unchanged; the address is `free`'s or null.
     unsafe {
-        match FREE.address.load(std::sync::atomic::Ordering::Relaxed) != 0 && !tracked::might_hold(block) {
-            true => FREE.get()(block),
-            false => recorded(block),
+        match std::mem::transmute::<usize, Option<unsafe extern "C" fn(usize)>>(SAMPLED_FREE.load(Relaxed)) {
+            Some(real) if !tracked::might_hold(block) => real(block),
+            _ => recorded(block),
         }
     }
 }
 
 #[cfg_attr(not(test), unsafe(no_mangle))]
 pub unsafe extern "C" fn realloc(old: usize, size: usize) -> usize {
-    let resizing = tracked::might_hold(old) && releasing(old, Kind::Resizing);
+    let resizing = (SAMPLED_FREE.load(Relaxed) == 0 || tracked::might_hold(old)) && releasing(old, Kind::Resizing);
     // SAFETY: the program's own call, passed on unchanged.
     let new = unsafe { REALLOC.get()(old, size) };
     let recorded = !thread::current().heap.skips(size) && allocated(new, size, Kind::Resized);
     if resizing && !recorded {
         let failed = new == 0 && size != 0;
-        if failed {
+        if failed && !config::get().exact {
             tracked::insert(old);
         }
         recorder::send_plain(Event::new(if failed { Kind::NotResized } else { Kind::Resized }, Pool::Heap, 0));
@@ -180,30 +180,33 @@ fn releasing(block: usize, kind: Kind) -> bool {
 /// Says whether the block was recorded.
 #[inline(always)]
 fn allocated(block: usize, size: usize, kind: Kind) -> bool {
-    let recorded = thread::enter(|thread| {
-        if !lifecycle::ensure_recording() {
-            thread.heap.rest();
-            return false;
-        }
-        let in_tensor = thread.in_tensor_allocator.get();
-        if block == 0 && size >= sampler::LARGE && size <= isize::MAX as usize {
-            moments::refused(thread, if in_tensor { Pool::CpuTensor } else { Pool::Heap }, size as u64);
-        }
-        if block == 0 || in_tensor {
-            return false;
-        }
-        let Some(precision) = sampler::choose_heap(thread, size) else { return false };
-        let stack = stack::capture(thread, Depth::Native);
-        if !config::get().exact {
-            sampler::ease_off_in_imports(thread, &thread.heap, stack);
-            tracked::insert(block);
-        }
-        python::arm_when_ready();
-        recorder::send_alloc(
-            thread,
-            Event { size: size as u64, stack, precision, ..Event::new(kind, Pool::Heap, block) },
-        );
-        true
-    });
+    let recorded = thread::enter(
+        #[inline(always)]
+        |thread| {
+            if !lifecycle::ensure_recording() {
+                thread.heap.rest();
+                return false;
+            }
+            let in_tensor = thread.in_tensor_allocator.get();
+            if block == 0 && size >= sampler::LARGE && size <= isize::MAX as usize {
+                moments::refused(thread, if in_tensor { Pool::CpuTensor } else { Pool::Heap }, size as u64);
+            }
+            if block == 0 || in_tensor {
+                return false;
+            }
+            let Some(precision) = sampler::choose_heap(thread, size) else { return false };
+            let stack = stack::capture(thread, Depth::Native);
+            if !config::get().exact {
+                sampler::ease_off_in_imports(thread, &thread.heap, stack);
+                tracked::insert(block);
+            }
+            python::arm_when_ready();
+            recorder::send_alloc(
+                thread,
+                Event { size: size as u64, stack, precision, ..Event::new(kind, Pool::Heap, block) },
+            );
+            true
+        },
+    );
     recorded == Some(true)
 }

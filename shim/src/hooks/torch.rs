@@ -32,13 +32,16 @@ impl Drop for InsideAllocator {
 
 #[inline(always)]
 fn allocated(kind: Kind, pool: Pool, address: usize, size: u64) {
-    thread::enter(|thread| {
-        if address != 0 && lifecycle::ensure_recording() {
-            let stack = stack::capture(thread, Depth::Python);
-            python::arm_when_ready();
-            recorder::send_alloc(thread, Event { size, stack, ..Event::new(kind, pool, address) });
-        }
-    });
+    thread::enter(
+        #[inline(always)]
+        |thread| {
+            if address != 0 && lifecycle::ensure_recording() {
+                let stack = stack::capture(thread, Depth::Python);
+                python::arm_when_ready();
+                recorder::send_alloc(thread, Event { size, stack, ..Event::new(kind, pool, address) });
+            }
+        },
+    );
 }
 
 /// A `c10::Device` is a type byte and an index byte; the rest of its register is undefined.

@@ -45,6 +45,20 @@ impl Walk {
         // SAFETY: the state is this thread's own.
         unsafe { of_thread(self.api, self.thread_state) }
     }
+
+    /// A word for each frame, read without touching its code object.
+    #[inline(always)]
+    pub fn fingerprints(&self) -> impl Iterator<Item = u64> {
+        let layout = self.api.layout;
+        // SAFETY: the state is this thread's own, so its frames are live.
+        unsafe {
+            addresses(self.api, self.thread_state).map(move |frame| {
+                // The position is the low half of an instruction pointer, or all of an index.
+                let code = read::<u64>(frame + layout.frame_code) & !(TAG_BITS as u64);
+                code.rotate_left(32) ^ u64::from(read::<u32>(frame + layout.frame_position))
+            })
+        }
+    }
 }
 
 impl Drop for Walk {
@@ -60,6 +74,12 @@ impl Drop for Walk {
 /// `state` must be 0 or a live thread state whose thread runs no Python code meanwhile.
 #[inline(always)]
 pub unsafe fn of_thread(api: &'static Api, state: usize) -> impl Iterator<Item = RawFrame> {
+    // SAFETY: the caller's promise, which makes each address a live frame.
+    unsafe { addresses(api, state).filter_map(move |address| RawFrame::at(api, address)) }
+}
+
+#[inline(always)]
+unsafe fn addresses(api: &'static Api, state: usize) -> impl Iterator<Item = usize> {
     let layout = api.layout;
     // SAFETY: the offsets are this version's, and each link is checked for null.
     unsafe {
@@ -73,8 +93,8 @@ pub unsafe fn of_thread(api: &'static Api, state: usize) -> impl Iterator<Item =
                 let address = next;
                 next = read(address + layout.frame_back);
                 left -= 1;
-                if let Some(frame) = RawFrame::at(api, address) {
-                    return Some(frame);
+                if !is_marker(api, address) {
+                    return Some(address);
                 }
             }
             None
@@ -106,12 +126,6 @@ impl RawFrame {
     fn field<T: Copy>(self, base: usize, offset: usize) -> T {
         // SAFETY: used below only for fields of the frame and its code, at this version's offsets.
         unsafe { read(base + offset) }
-    }
-
-    #[inline(always)]
-    pub fn fingerprint(self) -> u64 {
-        // The low half of an instruction pointer, or all of an index.
-        (self.code as u64).rotate_left(32) ^ u64::from(self.field::<u32>(self.address, self.api.layout.frame_position))
     }
 
     /// In bytes from the start of the bytecode.

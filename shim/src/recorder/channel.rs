@@ -10,6 +10,7 @@ use crate::sys::{self, clock};
 use crate::thread::{self, Thread};
 use crate::{config, lifecycle};
 use leakline_trace::Pool;
+use std::arch::x86_64::{_MM_HINT_T0, _mm_prefetch};
 use std::cell::{Cell, UnsafeCell};
 use std::cmp::Reverse;
 use std::collections::BinaryHeap;
@@ -128,6 +129,10 @@ pub fn send(thread: &Thread, mut event: Event) {
     // SAFETY: the slot is free, and the reader looks at it only once `written` has passed it.
     unsafe { lane.slot(position).write(MaybeUninit::new(event)) };
     lane.written.0.store(position + 1, Release);
+    // SAFETY: a prefetch cannot fault. The reader's core has the slots ahead, and takes long to give them up.
+    unsafe {
+        std::arch::asm!("prefetchw [{}]", in(reg) lane.slot(position + 8), options(nostack, preserves_flags, readonly))
+    };
 }
 
 impl Lane {
@@ -182,6 +187,8 @@ pub fn receive(until: u64, mut handle: impl FnMut(u32, &Event)) {
                 break;
             }
             unread.start += 1;
+            // SAFETY: a prefetch cannot fault.
+            unsafe { _mm_prefetch::<_MM_HINT_T0>(lane.slot((unread.start + 16).min(unread.end)).cast()) };
             if next.kind == Kind::Thread {
                 thread = next.address as u32;
                 lane.reader_thread.store(thread, Relaxed);

@@ -2,6 +2,7 @@
 //! rest are folded into their accounts.
 
 use super::accounts::{AccountId, Accounts};
+use super::block_map::BlockMap;
 use super::event::{Event, Kind, Precision};
 use super::journal::Journal;
 use leakline_trace::blocks::{Block, BlockEvent};
@@ -52,7 +53,7 @@ const ADDRESS_BITS: u64 = (1 << 60) - 1;
 #[derive(Default)]
 pub struct Ledger {
     pub accounts: Accounts,
-    blocks: FxHashMap<u64, Live>,
+    blocks: BlockMap<Live>,
     /// Mappings can be released in part, so they are also kept in order.
     mappings: BTreeSet<Address>,
     /// By thread, the block that is inside `realloc` or `mremap`.
@@ -77,7 +78,7 @@ impl Ledger {
     pub fn apply(&mut self, event: &Event, thread: u32, time: Nanos, journal: &mut Journal) {
         let Event { address, size, pool, kind, .. } = *event;
         let mut step = Step { ledger: self, journal, time, thread };
-        let kind_at = |step: &Step| step.ledger.blocks.get(&key(pool, address)).map(|live| live.kind);
+        let kind_at = |step: &Step| step.ledger.blocks.get(key(pool, address)).map(|live| live.kind);
         match kind {
             Kind::Alloc | Kind::Object => step.allocate(event),
             Kind::Free | Kind::ObjectFreed => {
@@ -119,7 +120,7 @@ impl Ledger {
     /// When objects are no longer sampled their frees go unseen, so the samples must not stay.
     pub fn forget_objects(&mut self, time: Nanos, journal: &mut Journal) {
         let objects: Vec<u64> =
-            self.blocks.iter().filter(|(_, live)| live.kind == Kind::Object).map(|(&key, _)| key).collect();
+            self.blocks.iter().filter(|(_, live)| live.kind == Kind::Object).map(|(key, _)| key).collect();
         let mut step = Step { ledger: self, journal, time, thread: 0 };
         for key in objects {
             super::tracked::remove(key as usize | 1);
@@ -170,7 +171,7 @@ impl Step<'_> {
     /// Takes a block out of the tables, and not out of its account.
     #[inline(always)]
     fn take(&mut self, key: u64) -> Option<Live> {
-        let live = self.ledger.blocks.remove(&key)?;
+        let live = self.ledger.blocks.remove(key)?;
         self.removed(key, &live);
         Some(live)
     }
@@ -210,7 +211,7 @@ impl Step<'_> {
             let account = self.ledger.accounts.account(live.account);
             matches!(account.pool, Pool::Direct(_) | Pool::Managed(_) | Pool::Pooled(_)).then_some(account.stack)
         };
-        if let Some(stack) = self.ledger.blocks.get(&key).and_then(stack_if_direct) {
+        if let Some(stack) = self.ledger.blocks.get(key).and_then(stack_if_direct) {
             self.reopen(key, stack, Pool::Segment(device), 0);
         }
     }
@@ -240,7 +241,7 @@ impl Step<'_> {
 
     fn unmap(&mut self, start: Address, length: Bytes) {
         let end = start.saturating_add(length);
-        let reaches = |at: &&Address| self.ledger.blocks.get(at).is_some_and(|live| **at + live.size > start);
+        let reaches = |at: &&Address| self.ledger.blocks.get(**at).is_some_and(|live| **at + live.size > start);
         let overlapping: Vec<Address> = self.ledger.mappings.range(..end).rev().take_while(reaches).copied().collect();
         for address in overlapping {
             let Some(whole) = self.take(address) else { continue };
@@ -284,16 +285,17 @@ impl Step<'_> {
 
     /// A byte is in one space, so registered bytes leave the block that they lie in.
     fn register(&mut self, event: &Event) {
-        let holds = |(key, live): &(&u64, &Live)| {
-            let start = **key & ADDRESS_BITS;
-            **key >> 60 <= 1
-                && live.precision == Precision::EXACT
-                && (start..start + live.size).contains(&event.address)
+        let holds = |(key, live): &(u64, &Live)| {
+            let start = *key & ADDRESS_BITS;
+            *key >> 60 <= 1 && live.precision == Precision::EXACT && (start..start + live.size).contains(&event.address)
         };
-        let at_start =
-            [Pool::CpuTensor, Pool::Heap].map(|pool| self.ledger.blocks.get_key_value(&key(pool, event.address)));
-        let host = at_start.into_iter().flatten().chain(&self.ledger.blocks).find(holds);
-        if let Some((key, live)) = host.map(|(&key, &live)| (key, live)) {
+        let at_start = [Pool::CpuTensor, Pool::Heap].map(|pool| key(pool, event.address));
+        let host = at_start
+            .into_iter()
+            .filter_map(|key| Some((key, self.ledger.blocks.get(key)?)))
+            .chain(self.ledger.blocks.iter())
+            .find(holds);
+        if let Some((key, live)) = host.map(|(key, &live)| (key, live)) {
             let (account, moved) = (self.ledger.accounts.account(live.account), event.size.min(live.size));
             self.reopen(key, account.stack, account.pool, -(moved as i64));
             self.ledger.registered.insert(event.address, (key, moved));
@@ -303,7 +305,7 @@ impl Step<'_> {
 
     fn unregister(&mut self, address: Address) {
         if let Some((key, moved)) = self.ledger.registered.remove(&address)
-            && let Some(account) = self.ledger.blocks.get(&key).map(|live| self.ledger.accounts.account(live.account))
+            && let Some(account) = self.ledger.blocks.get(key).map(|live| self.ledger.accounts.account(live.account))
         {
             self.reopen(key, account.stack, account.pool, moved as i64);
         }

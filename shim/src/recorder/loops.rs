@@ -13,6 +13,9 @@ const ESTABLISHED: u64 = 8;
 
 #[derive(Clone, Copy, Default)]
 struct Counter {
+    /// Copied from the node, to have a walk touch one table.
+    parent: NodeId,
+    depth: u32,
     turns: Turns,
     next_checkpoint: u64,
     head: bool,
@@ -54,7 +57,7 @@ pub struct Loops {
     pub found: u64,
 }
 
-#[derive(Clone, Copy, PartialEq, PartialOrd)]
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Turn {
     None,
     /// A good moment for a checkpoint: the same point of the step as last time.
@@ -91,7 +94,8 @@ impl Loops {
             self.switch_to(thread);
         }
         if self.counters.len() <= leaf.index() {
-            self.counters.resize(leaf.index() + 1, Counter::default());
+            let new = (self.counters.len() as u32..=leaf.0).map(|id| node(NodeId(id)));
+            self.counters.extend(new.map(|Node { parent, depth, .. }| Counter { parent, depth, ..Counter::default() }));
         }
         let (mut from, mut to) = (self.current.1.leaf, leaf);
         if from == to {
@@ -99,15 +103,17 @@ impl Loops {
         }
         self.current.1 = Position { leaf, anchor: signature, patience: 8, ..Position::default() };
         let (mut turn, mut left, mut entered) = (Turn::None, NodeId::NONE, NodeId::NONE);
-        let (mut from_node, mut to_node) = (node(from), node(to));
         while from != to {
-            if to_node.depth >= from_node.depth {
+            let (here, there) = (self.counters[from.index()], self.counters[to.index()]);
+            if there.depth >= here.depth {
                 self.counters[to.index()].turns.visits += 1;
-                let this = self.counted(to);
-                turn = if this > turn { this } else { turn };
-                (entered, to, to_node) = (to, to_node.parent, node(to_node.parent));
-            } else {
-                (left, from, from_node) = (from, from_node.parent, node(from_node.parent));
+                if there.head {
+                    turn = turn.max(self.counted(to));
+                }
+                (entered, to) = (to, there.parent);
+            }
+            if here.depth >= there.depth {
+                (left, from) = (from, here.parent);
             }
         }
         let known = self.counters[entered.index()].start && self.counters[left.index()].head;
@@ -164,7 +170,7 @@ impl Loops {
         self.counted(leaf)
     }
 
-    #[inline]
+    #[inline(always)]
     fn counted(&mut self, id: NodeId) -> Turn {
         let counter = &mut self.counters[id.index()];
         let count = counter.turns.visits + counter.turns.repeats;
@@ -175,17 +181,27 @@ impl Loops {
             counter.changed = true;
             self.changed.push(id);
         }
-        if counter.start && count >= counter.next_checkpoint {
-            let newly_established = counter.next_checkpoint <= ESTABLISHED && count >= ESTABLISHED;
-            counter.next_checkpoint = count + (count / 64).max(1);
-            let mut callers = std::iter::successors(NODES.get(id.0), |node| NODES.get(node.parent.0));
-            if !callers.any(|node| self.counters[node.parent.index()].turns.visits >= ESTABLISHED) {
-                self.found += u64::from(newly_established);
-                self.cadence = id;
-                return Turn::Due;
-            }
+        if count >= counter.next_checkpoint && self.is_due(id, count) {
+            return Turn::Due;
         }
         if id == self.cadence { Turn::Aligned } else { Turn::None }
+    }
+
+    #[cold]
+    fn is_due(&mut self, id: NodeId, count: u64) -> bool {
+        let counter = &mut self.counters[id.index()];
+        if !counter.start {
+            return false;
+        }
+        let newly_established = counter.next_checkpoint <= ESTABLISHED && count >= ESTABLISHED;
+        counter.next_checkpoint = count + (count / 64).max(1);
+        let mut callers = std::iter::successors(NODES.get(id.0), |node| NODES.get(node.parent.0));
+        let outermost = !callers.any(|node| self.counters[node.parent.index()].turns.visits >= ESTABLISHED);
+        if outermost {
+            self.found += u64::from(newly_established);
+            self.cadence = id;
+        }
+        outermost
     }
 
     pub fn changes(&self) -> Vec<(NodeId, Turns)> {
@@ -201,7 +217,7 @@ impl Loops {
         self.commit();
         for (id, counter) in self.counters.iter_mut().enumerate() {
             let head = counter.head;
-            *counter = Counter { changed: head, ..Counter::default() };
+            *counter = Counter { parent: counter.parent, depth: counter.depth, changed: head, ..Counter::default() };
             self.changed.extend(head.then_some(NodeId(id as u32)));
         }
     }

@@ -3,6 +3,7 @@
 
 pub mod accounts;
 pub mod attention;
+mod block_map;
 mod budget;
 pub mod channel;
 mod checkpoints;
@@ -107,7 +108,8 @@ fn help(thread: &Thread) -> bool {
 /// Sends an event that has no stack, from outside the shim. Says whether it went.
 #[inline(always)]
 pub fn send_plain(event: Event) -> bool {
-    let send = |thread: &Thread| {
+    #[inline(always)]
+    fn send(thread: &Thread, event: Event) {
         if event.kind == Kind::Free && event.pool != Pool::Heap {
             thread.surplus.set(thread.surplus.get().saturating_sub(1));
         }
@@ -115,8 +117,13 @@ pub fn send_plain(event: Event) -> bool {
         if thread.exiting.get() {
             channel::leave(thread);
         }
-    };
-    lifecycle::is_recording() && thread::enter(send).is_some()
+    }
+    lifecycle::is_recording()
+        && thread::enter(
+            #[inline(always)]
+            move |thread| send(thread, event),
+        )
+        .is_some()
 }
 
 /// A loop can be over before the writer next wakes, so growth is also noticed by counting.
@@ -151,10 +158,15 @@ impl Recorder {
         }
         let (ticks, now) = (clock::ticks(), clock::now());
         let scale = (now - self.origin.1) as f64 / ticks.saturating_sub(self.origin.0).max(1) as f64;
-        channel::receive(ticks, |thread, event| {
-            self.time = self.time.max(now.saturating_sub(((ticks - event.ticks) as i64 as f64 * scale) as i64 as u64));
-            self.apply(thread, event);
-        });
+        channel::receive(
+            ticks,
+            #[inline(always)]
+            |thread, event| {
+                self.time =
+                    self.time.max(now.saturating_sub(((ticks - event.ticks) as i64 as f64 * scale) as i64 as u64));
+                self.apply(thread, event);
+            },
+        );
         self.time = self.time.max(now);
     }
 
@@ -194,8 +206,9 @@ impl Recorder {
             Kind::Unmapped if python::is_arena_size(event.size as usize) => objects.arenas -= 1,
             _ => {}
         }
-        if event.stack != StackId::NONE && !stack::is_import(event.stack) {
-            self.follow(thread, &event);
+        let stack = stack::table::stack(event.stack);
+        if event.stack != StackId::NONE && !stack.importing {
+            self.follow(thread, &event, stack);
         } else if event.kind == Kind::Object {
             // The arenas that imports fill are counted whole.
             return;
@@ -205,11 +218,11 @@ impl Recorder {
 
     /// Follows the program's progress, just before an allocation is entered.
     #[inline(always)]
-    fn follow(&mut self, thread: u32, event: &Event) {
-        let (leaf, mut turn) = (stack::leaf(event.stack), Turn::None);
+    fn follow(&mut self, thread: u32, event: &Event, stack: stack::table::Stack) {
+        let (leaf, mut turn) = (stack.leaf(), Turn::None);
         self.events += 1;
         self.busy_thread = thread;
-        self.attention.objects.program_started |= stack::table::stack(event.stack).python == leaf;
+        self.attention.objects.program_started |= stack.python == leaf;
         if event.precision.0 > Precision::EARLY.0 {
             self.work += event.precision.weight(event.size) / event.size.max(1);
             self.attention.sampled();

@@ -15,7 +15,7 @@ pub static WRITER: Worker = Worker::new(c"leakline", run);
 
 const POLL: Duration = Duration::from_millis(10);
 const FLUSH_EVERY: u64 = 80 * MILLISECOND;
-const FLUSH_BYTES: usize = 1 << 20;
+const FLUSH_BYTES: usize = 256 << 10;
 
 static FLUSHED_AT: AtomicU64 = AtomicU64::new(0);
 /// The whole state has been recorded, and a thread is waiting for it to reach the disk.

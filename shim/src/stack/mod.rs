@@ -10,7 +10,7 @@ use crate::recorder::channel;
 use crate::thread::Thread;
 use crate::{config, python};
 use cache::{Cache, mix};
-use leakline_trace::{NodeId, StackId};
+use leakline_trace::StackId;
 use std::sync::atomic::{AtomicU32, AtomicU64, Ordering::Relaxed};
 
 #[derive(Clone, Copy, PartialEq)]
@@ -47,7 +47,10 @@ pub fn python_stack(thread: &Thread, depth: Depth) -> StackId {
     let Some(frames) = python::frames::of_this_thread(lane) else { return StackId::NONE };
     let backward = if thread.serves_backward.get() { BACKWARD.load(Relaxed) } else { 0 };
     let seed = CODE_EPOCH.load(Relaxed) << 32 | u64::from(backward);
-    let hash = frames.iter().fold(seed, |hash, frame| mix(hash, frame.fingerprint()));
+    let mut hash = seed;
+    for fingerprint in frames.fingerprints() {
+        hash = mix(hash, fingerprint);
+    }
     thread.borrowed_stack.set(backward != 0);
     if hash == seed {
         if python::is_starting() {
@@ -81,11 +84,4 @@ pub fn is_import(stack: StackId) -> bool {
 /// Whether PyTorch's CUDA allocator made the call.
 pub fn is_framework(stack: StackId) -> bool {
     table::stack(stack).framework
-}
-
-/// The chain by which a thread's loops are followed.
-#[inline]
-pub fn leaf(stack: StackId) -> NodeId {
-    let stack = table::stack(stack);
-    if stack.python == NodeId::NONE { stack.native } else { stack.python }
 }

@@ -39,6 +39,13 @@ pub struct Stack {
     pub framework: bool,
 }
 
+impl Stack {
+    /// The chain by which a thread's loops are followed.
+    pub fn leaf(self) -> NodeId {
+        if self.python == NodeId::NONE { self.native } else { self.python }
+    }
+}
+
 pub static CODES: Slab<Code> = Slab::new();
 pub static MODULES: Slab<Module> = Slab::new();
 pub static NODES: Slab<Node> = Slab::new();
