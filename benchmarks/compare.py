@@ -1,21 +1,19 @@
 """Times leakline and its peers on the workloads in this folder. Run it through scripts/bench.
 
-Every round runs each variant once, so drift in the machine's speed hits them all alike. A figure is the
-median of the per-round ratios to the untraced run, with the lowest and highest in brackets.
+The variants run in turns (see turns.py). A figure is the median over the rounds, with the lowest and highest
+in brackets.
 """
 
 import argparse
-import os
-import re
-import shutil
 import statistics
 import subprocess
 import sys
 import tempfile
-import time
 from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
+
+from turns import Run, run_together
 
 HERE = Path(__file__).resolve().parent
 # Runs a program under torch.profiler, leaving before the profiler's own long wind-down.
@@ -33,13 +31,6 @@ Variants = dict[str, Command]
 
 
 @dataclass
-class Run:
-    loop_seconds: float
-    whole_seconds: float
-    peak_mib: float
-
-
-@dataclass
 class Bench:
     leakline: str
     scratch: Path
@@ -47,28 +38,23 @@ class Bench:
     peers: bool
     on_gpu: Command
 
-    def run(self, command: Command) -> Run:
-        """Runs in an emptied folder, except for what `keep` holds."""
-        shutil.rmtree(self.scratch / "out", ignore_errors=True)
-        (self.scratch / "out").mkdir()
-        with tempfile.TemporaryFile("w+") as output:
-            start = time.perf_counter()
-            child = subprocess.Popen(command, cwd=self.scratch / "out", stdout=output, stderr=output)
-            _, status, usage = os.wait4(child.pid, 0)
-            whole = time.perf_counter() - start
-            output.seek(0)
-            text = output.read()
-        if status:
-            sys.exit(f"{' '.join(command)} failed:\n{text[-2000:]}")
-        loop = re.search(r"loop_seconds=([\d.]+)", text)
-        return Run(float(loop[1]) if loop else whole, whole, usage.ru_maxrss / 1024)
+    def together(self, commands: list[Command]) -> list[Run]:
+        with tempfile.TemporaryDirectory(dir=self.scratch) as folder:
+            return run_together(commands, Path(folder))
 
-    def interleave(self, variants: Variants) -> dict[str, list[Run]]:
-        runs: dict[str, list[Run]] = {name: [] for name in variants}
-        for number in range(self.rounds):
-            for name in list(variants)[:: -1 if number % 2 else 1]:
-                runs[name].append(self.run(variants[name]))
-        return runs
+    def run(self, command: Command) -> Run:
+        return self.together([command])[0]
+
+    def against_untraced(self, variants: Variants) -> dict[str, list[tuple[Run, Run]]]:
+        """The default mode shares its turns only with the untraced run: its timers run on while it is stopped."""
+        pairs: dict[str, list[tuple[Run, Run]]] = {name: [] for name in variants if name != "untraced"}
+        groups = [name for name in pairs if name == "leakline"], [name for name in pairs if name != "leakline"]
+        for group, rounds in zip(groups, (self.rounds, min(self.rounds, 3))):
+            for _ in range(rounds if group else 0):
+                bare, *runs = self.together([variants[name] for name in ["untraced", *group]])
+                for name, run in zip(group, runs):
+                    pairs[name].append((bare, run))
+        return pairs
 
     def traced(self, command: Command, *flags: str) -> Command:
         return [self.leakline, "run", "--quiet", "-o", "trace", *flags, "--", *command]
@@ -86,14 +72,11 @@ class Bench:
         return variants | {peer: known[peer] for peer in peers if self.peers}
 
     def ratios(self, title: str, variants: Variants) -> None:
-        runs = self.interleave(variants)
-        bare = [run.loop_seconds for run in runs.pop("untraced")]
-        print(f"{title}: untraced {statistics.median(bare):.2f} s")
-        for name, results in runs.items():
-            print(
-                f"  {name:24}{spread([run.loop_seconds / base for run, base in zip(results, bare)], '.3f')}×",
-                flush=True,
-            )
+        print(title)
+        for name, pairs in self.against_untraced(variants).items():
+            ratios = [run.loop_seconds / bare.loop_seconds for bare, run in pairs]
+            seconds = statistics.median(bare.loop_seconds for bare, _ in pairs)
+            print(f"  {name:24}{spread(ratios, '.3f')} × {seconds:.2f} s", flush=True)
 
 
 def spread(values: list[float], style: str) -> str:
@@ -113,7 +96,7 @@ def churn(bench: Bench, threads: int, operations: int, live: int = 4096) -> Comm
 def python_workloads(bench: Bench, name: str) -> None:
     modes = ["", "--exact"] + ["--native"] * (name == "tiny_ops")
     peers = ["heaptrack", "memray", "memray --native"] + ["torch.profiler"] * (name != "python_heavy")
-    size = {"train_step": ["cpu", "40"], "tiny_ops": ["300000"], "python_heavy": ["100"]}[name]
+    size = {"train_step": ["cpu", "80"], "tiny_ops": ["300000"], "python_heavy": ["100"]}[name]
     bench.ratios(name, bench.variants(python(name, *size), modes, peers))
 
 
@@ -134,12 +117,11 @@ def cuda_tensors(bench: Bench) -> None:
     count = 500_000
     command = python("cuda_tensors", str(count))
     variants = bench.variants(command, [""], []) | {"_record_memory_history": [*command, "history"]}
-    runs = bench.interleave({name: [*bench.on_gpu, *variant] for name, variant in variants.items()})
-    bare = [run.loop_seconds for run in runs.pop("untraced")]
-    print(f"a CUDA tensor on the stand-in GPU: untraced {statistics.median(bare) / count * 1e9:.0f} ns")
-    for name, results in runs.items():
-        added = [(run.loop_seconds - base) / count * 1e9 for run, base in zip(results, bare)]
-        print(f"  {name:24}{spread(added, '+.0f')} ns", flush=True)
+    print("a CUDA tensor on the stand-in GPU")
+    for name, pairs in bench.against_untraced({name: bench.on_gpu + words for name, words in variants.items()}).items():
+        added = [(run.loop_seconds - bare.loop_seconds) / count * 1e9 for bare, run in pairs]
+        base = statistics.median(bare.loop_seconds for bare, _ in pairs) / count * 1e9
+        print(f"  {name:24}{spread(added, '+.0f')} ns on {base:.0f} ns", flush=True)
 
 
 def start_up(bench: Bench) -> None:
@@ -148,7 +130,8 @@ def start_up(bench: Bench) -> None:
 
 def timings(bench: Bench, title: str, variants: Variants) -> None:
     print(title)
-    for name, runs in bench.interleave(variants).items():
+    rounds = [bench.together(list(variants.values())) for _ in range(min(bench.rounds, 3))]
+    for name, runs in zip(variants, zip(*rounds)):
         seconds = spread([run.whole_seconds for run in runs], ".2f")
         print(f"  {name:24}{seconds} s, {max(run.peak_mib for run in runs):.0f} MiB")
 
@@ -192,7 +175,7 @@ def main() -> None:
     parser.add_argument("measures", nargs="*", help=f"any of {', '.join(MEASURES)}; all by default")
     parser.add_argument("--leakline", required=True, type=Path)
     parser.add_argument("--stand-in", required=True, type=Path, help="where the stand-in GPU was built")
-    parser.add_argument("--rounds", type=int, default=5)
+    parser.add_argument("--rounds", type=int, default=7)
     parser.add_argument("--no-peers", action="store_true")
     args = parser.parse_args()
     if unknown := set(args.measures) - MEASURES.keys():

@@ -33,7 +33,7 @@ def main() -> None:
     nested(NESTING, 10_000, like)
     start = time.perf_counter()
     nested(NESTING, count, like)
-    print(f"loop_seconds={time.perf_counter() - start:.6f}")
+    print(f"loop_start={start:.6f} loop_seconds={time.perf_counter() - start:.6f}")
 
 
 if __name__ == "__main__":
