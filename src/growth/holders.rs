@@ -2,7 +2,7 @@
 
 use crate::replay::sites::{SiteId, Sites};
 use crate::replay::survey::Process;
-use leakline_trace::{Account, Bytes, Census, Container, Hold, Space};
+use leakline_trace::{Account, Bytes, Census, Container, Hold, Nanos, Space};
 use rustc_hash::FxHashMap;
 use std::cmp::Reverse;
 use std::collections::BTreeMap;
@@ -14,6 +14,8 @@ const MAX_CONTAINERS: usize = 1000;
 #[derive(Clone, Default)]
 pub struct Holding {
     pub path: String,
+    /// Of the census that found it.
+    pub time: Nanos,
     pub hold: Hold,
     pub library: bool,
     pub container: Option<Container>,
@@ -41,6 +43,7 @@ pub fn by_site(census: &Census, process: &Process, sites: &mut Sites) -> FxHashM
                 let (path, container) = (holder.path.clone(), holder.container.clone());
                 holdings.push(Holding {
                     path,
+                    time: census.time,
                     hold: holder.hold,
                     library: holder.library,
                     container,
@@ -113,6 +116,7 @@ impl HolderHistory {
             {
                 let holding = Holding {
                     path: holder.path.clone(),
+                    time: census.time,
                     hold: holder.hold,
                     library: holder.library,
                     container: Some(container.clone()),

@@ -2,7 +2,7 @@
 
 use crate::reconcile::device::DeviceSum;
 use crate::replay::sites::Frame;
-use crate::report::model::{Cause, Holder, Identity, Source};
+use crate::report::model::{Cause, CountedAt, Holder, Identity, Source};
 
 pub fn count(number: u64) -> String {
     let digits = number.to_string();
@@ -110,10 +110,18 @@ pub fn quoted(frame: &Frame, source: Option<&Source>) -> String {
     source.map_or_else(|| place(frame), |source| format!("{}    {}", place(frame), shorten(&source.text, 72)))
 }
 
+fn when_counted(holder: &Holder) -> String {
+    match holder.counted_at {
+        Some(CountedAt { step: Some(step), .. }) => format!(" by step {}", count(step)),
+        Some(CountedAt { seconds, .. }) => format!(" after {}", duration(seconds)),
+        None => String::new(),
+    }
+}
+
 pub fn holder(holder: &Holder) -> String {
     let container = holder.container.iter().map(|container| match container.capacity {
         Some(capacity) => format!("{} of {}, at most {}", container.kind, count(container.length), count(capacity)),
-        None => format!("{} of {}", container.kind, count(container.length)),
+        None => format!("{} of {}{}", container.kind, count(container.length), when_counted(holder)),
     });
     let cause = match holder.cause {
         Cause::AutogradGraph => Some("kept by an autograd graph"),
@@ -134,7 +142,8 @@ pub fn holder(holder: &Holder) -> String {
 pub fn shapes(holder: &Holder) -> Option<String> {
     let listed: Vec<_> =
         holder.shapes.iter().take(3).map(|shape| format!("{} × {}", count(shape.count), shape.shape)).collect();
-    (!listed.is_empty()).then(|| listed.join(", ") + if holder.shapes.len() > 3 { ", …" } else { "" })
+    (!listed.is_empty())
+        .then(|| listed.join(", ") + if holder.shapes.len() > 3 { ", …" } else { "" } + &when_counted(holder))
 }
 
 pub fn process(identity: &Identity) -> String {

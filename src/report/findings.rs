@@ -1,7 +1,7 @@
 //! Judges each site's growth: its shape, its size, and who holds it.
 
 use super::Rate;
-use super::model::{Cause, Finding, Holder, Kind, Source};
+use super::model::{Cause, CountedAt, Finding, Holder, Kind, Source};
 use crate::growth::phases::{Clock, LEAST_STEPS};
 use crate::growth::series::{Growth, PhaseSeries, Point, Subject};
 use crate::growth::shape::{Shape, Steady, Trend, classify};
@@ -9,7 +9,7 @@ use crate::replay::sites::{SiteId, Sites};
 use crate::replay::space_name;
 use crate::replay::survey::Process;
 use leakline_trace::origin::Origin;
-use leakline_trace::{NodeId, Space, StackId};
+use leakline_trace::{Nanos, NodeId, Space, StackId};
 use std::cmp::Reverse;
 use std::collections::BTreeMap;
 
@@ -269,7 +269,10 @@ impl Judge<'_> {
             if grows { holdings.first().map_or(0, |largest| largest.bytes / 20) } else { finding.grown_bytes / 10 };
         holdings.retain(|holding| holding.bytes >= least);
         holdings.truncate(MAX_HOLDERS);
-        finding.holders = holdings.into_iter().map(Holder::from).collect();
+        finding.holders = holdings
+            .into_iter()
+            .map(|holding| Holder { counted_at: counted_at(series, holding.time).filter(|_| grows), ..holding.into() })
+            .collect();
         finding.site = self.sites.frame(site);
         finding.source = Source::of(self.process, &finding.site);
         finding.space = space_name(space)?;
@@ -287,6 +290,15 @@ impl Judge<'_> {
         }
         Some((finding, stack))
     }
+}
+
+/// None once the phase is over.
+fn counted_at(series: &PhaseSeries, time: Nanos) -> Option<CountedAt> {
+    let seconds = time as f64 / 1e9;
+    let pair = series.windows.windows(2).find(|pair| seconds < pair[1].seconds)?;
+    let share = ((seconds - pair[0].seconds) / (pair[1].seconds - pair[0].seconds)).max(0.0);
+    let step = series.phase.steps().map(|_| (pair[0].x + share * (pair[1].x - pair[0].x)) as u64);
+    Some(CountedAt { seconds, step })
 }
 
 /// What the site will reach, if all its sizeable holders are containers with a cap. One that is full and

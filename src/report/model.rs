@@ -215,6 +215,14 @@ pub struct Holder {
     /// What its views show of `bytes`, where that is little.
     pub view_bytes: Option<Bytes>,
     pub shapes: Vec<ShapeCount>,
+    /// When these figures were taken, if the memory went on growing afterwards.
+    pub counted_at: Option<CountedAt>,
+}
+
+#[derive(Clone, Serialize)]
+pub struct CountedAt {
+    pub seconds: f64,
+    pub step: Option<u64>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Serialize)]
@@ -290,6 +298,7 @@ impl From<Holding> for Holder {
             }),
             view_bytes: is_view.then_some(holding.visible),
             shapes,
+            counted_at: None,
         }
     }
 }
