@@ -71,9 +71,9 @@ impl HostGauges {
             self.next_malloc = time + timed(|| add_malloc(&mut gauge)).saturating_mul(300);
         }
         if thorough || time >= self.next_pages {
-            // Only in a forked child does a verdict rest on this. It holds up every `mmap` and `brk`.
-            let rest = if self.forked { 50 } else { 1000 };
-            self.next_pages = time + timed(|| add_pages(&mut gauge, self.forked)).saturating_mul(rest);
+            // It holds up every `mmap` and `brk`, and only in a forked child does a verdict rest on it.
+            let cost = timed(|| add_pages(&mut gauge, self.forked));
+            self.next_pages = time + if self.forked { (time / 8).clamp(cost * 50, cost * 500) } else { cost * 1000 };
         }
         gauge
     }
