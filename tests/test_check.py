@@ -5,7 +5,7 @@ import sys
 import pytest
 
 from support import EXAMPLES, PROGRAMS
-from support.reports import leaks, near
+from support.reports import finding_at, leaks, near
 
 PASSED, FAILED, BAD_USAGE, CANNOT_JUDGE, COMMAND_FAILED = 0, 1, 2, 3, 4
 
@@ -44,6 +44,12 @@ def test_a_command_that_fails(leakline, command):
 def test_a_command_that_leaks(leakline):
     done = leakline("check", "--", sys.executable, PROGRAMS / "shapes.py", "leak", status=FAILED)
     assert "shapes.py" in done.stdout + done.stderr
+
+
+def test_a_busy_set_up_does_not_hide_a_leak_of_small_objects(leakline):
+    command = [sys.executable, PROGRAMS / "tiny_objects.py", 1, 4000]
+    report = leakline.json("check", "--exact", "--max-growth", "16", "--", *command, status=FAILED)
+    assert finding_at(report, "tiny_objects.py", "kept")["is_leak"]
 
 
 REGRESSION_TEST = ["--exact", "--max-growth", "16", "--", sys.executable, EXAMPLES / "pooling_regression.py"]

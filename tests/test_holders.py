@@ -26,6 +26,7 @@ PATHS = {
     "view": "__main__.corner",
     "array view": "__main__.array_corner…",
     "thread-local": "__main__.per_thread…scratch…",
+    "context": "<context>[request]",
     "class attribute": "__main__.Trainer.shared",
     "attribute": "__main__.trainer.best",
     "slot": "__main__.slotted.value",

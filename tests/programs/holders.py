@@ -1,6 +1,7 @@
 """Holds memory in every way that the census knows, marks the moment, and prints what it saw of the census."""
 
 import collections
+import contextvars
 import functools
 import gc
 import json
@@ -33,6 +34,7 @@ corner = torch.ones(N, 16)[0]  # site: view
 array_corner = numpy.ones((N, 16))[0]  # site: array view
 per_thread = threading.local()
 per_thread.scratch = torch.ones(N)  # site: thread-local
+contextvars.ContextVar("request").set(torch.ones(N))  # site: context
 
 
 class Trainer:

@@ -25,6 +25,8 @@ pub enum Kind {
     Type,
     LruCache,
     ThreadLocal,
+    /// Part of the table in which a `contextvars.Context` keeps its values.
+    ContextTable,
     Array,
     /// Wraps a tensor, a storage or a graph node.
     Torch,
@@ -72,6 +74,7 @@ fn kind_named(name: &str) -> Option<Kind> {
         "type" => Kind::Type,
         "functools._lru_cache_wrapper" => Kind::LruCache,
         "_thread._local" => Kind::ThreadLocal,
+        "hamt_bitmap_node" | "hamt_collision_node" => Kind::ContextTable,
         "numpy.ndarray" => Kind::Array,
         "torch._C.TensorBase" | "torch._C._TensorBase" | "torch._C.StorageBase" => Kind::Torch,
         "torch._C._FunctionBase" => Kind::Context,

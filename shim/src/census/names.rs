@@ -168,6 +168,24 @@ impl Naming<'_> {
         }
     }
 
+    /// The table is traversed backwards, so each value comes just before its variable.
+    fn context_variables(&mut self) {
+        let mut referents = Vec::new();
+        self.graph.referents(self.object, &mut referents);
+        for pair in referents.windows(2) {
+            // SAFETY: see above; the offset is one that the variable's own type declares.
+            let name = unsafe {
+                let class = Some(type_of(pair[1])).filter(|&class| type_name(class).ends_with("ContextVar"));
+                let member =
+                    class.and_then(|class| classes::members(class).into_iter().find(|(name, _)| name == "name"));
+                member.map(|(_, offset)| read::<Object>(pair[1] + offset)).filter(|&name| name != 0)
+            };
+            if let Some(name) = name.and_then(|name| self.text(name)) {
+                self.name(pair[0], || format!("[{name}]"), Hold::Reference);
+            }
+        }
+    }
+
     /// In every version the fields are the dict, a count, the function and the limit, in a row.
     fn lru_cache(&mut self, id: NodeId) {
         // SAFETY: see above; the words lie within the instance.
@@ -274,6 +292,7 @@ impl Namer {
                     }
                 }
                 Kind::Dict => naming.dict(),
+                Kind::ContextTable => naming.context_variables(),
                 Kind::Function => naming.function(),
                 Kind::Frame => naming.variables(
                     if api.layout.minor <= 10 { object } else { read(object + api.layout.frame_object_frame) },

@@ -42,7 +42,11 @@ pub fn find(graph: &mut Graph, all: &[Object]) -> Vec<Root> {
         let telling =
             matches!(node.what, What::Python(Kind::Other | Kind::Context | Kind::Exception)) && name != "method";
         let order = (hold == Hold::Garbage, !telling, node.what == What::Python(Kind::Torch));
-        let name = format!("<unreachable {}>", name.rsplit('.').next().unwrap_or(name));
+        // A thread's own context variables hang from its state, which is no Python object.
+        let (name, hold) = match (name, hold) {
+            ("_contextvars.Context" | "Context", Hold::Native) => ("<context>".to_owned(), Hold::Reference),
+            _ => (format!("<unreachable {}>", name.rsplit('.').next().unwrap_or(name)), hold),
+        };
         (order, Root { scope: name.into(), variable: 0, node: id as NodeId, tier: Tier::Unreachable, hold })
     };
     let mut roots: Vec<_> = (first..listed).map(root).collect();

@@ -2,8 +2,8 @@
 //! calls for a census. Nothing here is a verdict; it only decides what the trace will be able to show.
 
 use super::sampler::{COARSEST, FINEST, INTERVAL};
-use crate::stack;
 use crate::sys::clock::{MILLISECOND, SECOND};
+use crate::{config, stack};
 use leakline_trace::{Account, Bytes, Checkpoint, Nanos, Pool, Row, Space, VARIANCE_UNIT};
 use rustc_hash::FxHashMap;
 use std::sync::atomic::Ordering::Relaxed;
@@ -12,6 +12,8 @@ use std::sync::atomic::Ordering::Relaxed;
 const SAMPLE_RATE: f64 = 500.0;
 const CLOSER_LOOK: f64 = 4.0;
 const SAMPLE_BURST: f64 = 4000.0;
+/// The first loops each start with a full allowance, or a busy set-up would blind a short run.
+const FRESH_STARTS: u64 = 32;
 /// Past this many live samples, each as many again halves the finest sampling allowed.
 const LIVE_SAMPLES: usize = 12_000;
 /// Objects a second at which the object hooks cost about 0.3%.
@@ -73,6 +75,7 @@ pub struct Attention {
     pub urge: Urge,
     samples_spent: f64,
     adjusted: Nanos,
+    loops_seen: u64,
     pub objects: ObjectWatch,
 }
 
@@ -127,6 +130,12 @@ impl Attention {
             .for_each(|climb| climb.at_census = (climb.rises, climb.grown()));
     }
 
+    pub fn notice_loops(&mut self, found: u64) {
+        if std::mem::replace(&mut self.loops_seen, found) < found && found <= FRESH_STARTS {
+            self.samples_spent = 0.0;
+        }
+    }
+
     /// The interval follows how much of the allowance of samples is spent, and so finds its own level.
     pub fn adjust_sampling(&mut self, now: Nanos, live_samples: usize, squeezed: bool) {
         let seconds = now.saturating_sub(std::mem::replace(&mut self.adjusted, now)) as f64 / SECOND as f64;
@@ -134,8 +143,10 @@ impl Attention {
         let refill = seconds * SAMPLE_RATE * if growing { CLOSER_LOOK } else { 1.0 };
         self.samples_spent = (self.samples_spent - refill).clamp(0.0, SAMPLE_BURST);
         let steps = (self.samples_spent / SAMPLE_BURST * f64::from(COARSEST - FINEST)).round() as usize;
+        // Exact mode samples only Python's objects, and must not miss their leak to save time.
+        let (finest, steps) = if config::get().exact { (FINEST - 1, 0) } else { (FINEST, steps) };
         let coarser = if squeezed { usize::MAX } else { steps.max(live_samples / LIVE_SAMPLES) };
-        INTERVAL.store(FINEST + coarser.min((COARSEST - FINEST).into()) as u8, Relaxed);
+        INTERVAL.store(finest + coarser.min((COARSEST - finest).into()) as u8, Relaxed);
     }
 }
 

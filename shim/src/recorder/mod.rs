@@ -174,6 +174,7 @@ impl Recorder {
     fn drain_and_look(&mut self) -> attention::Urge {
         self.drain();
         assert!(!config::get().fault || self.events < 100, "LEAKLINE_FAULT asked for this");
+        self.attention.notice_loops(self.loops.found);
         self.attention.adjust_sampling(self.time, self.ledger.live_samples, self.journal.budget.is_squeezed());
         let objects = &mut self.attention.objects;
         let wanted = objects.wanted(self.time, self.ledger.object_bytes, self.loops.found);
