@@ -116,6 +116,18 @@ def test_a_jit_that_warms_up_levels_off(leakline, cc):
     assert "levels off" in run.text()
 
 
+def test_each_call_of_a_scripted_model_is_a_step(leakline):
+    report = leakline.python("scripted.py").report()
+    assert report["verdict"] == "no-leak", summary(report)
+    assert 38 <= report["processes"][0]["steps"] <= 42
+
+
+def test_the_last_steps_result_is_not_blamed_for_lost_references(leakline):
+    leak = finding_at(leakline.python("lost_references.py").report(), "lost_references.py", "floats")
+    assert leak["is_leak"] and near(leak["bytes_per_step"], 300 * 24, 0.3)
+    assert leak["holders"] == []
+
+
 def test_the_cache_of_pinned_memory_is_no_leak(gpu):
     report = gpu.python("pinned.py").report()
     assert report["verdict"] == "no-leak", summary(report)

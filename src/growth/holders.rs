@@ -19,11 +19,19 @@ pub struct Holding {
     pub hold: Hold,
     pub library: bool,
     pub container: Option<Container>,
+    /// Whether its container has got longer, once two censuses have seen it.
+    pub lengthened: Option<bool>,
     pub bytes: Bytes,
     pub count: u64,
     pub visible: Bytes,
     pub shapes: BTreeMap<String, u64>,
     pub accounts: Vec<(Account, Bytes)>,
+}
+
+impl Holding {
+    fn length(&self) -> Option<u64> {
+        self.container.as_ref().map(|container| container.length)
+    }
 }
 
 /// Largest first; among equals the user's names, and the shortest.
@@ -70,6 +78,8 @@ struct Track {
     /// At its largest.
     holding: Holding,
     first: (Bytes, u64),
+    first_length: Option<u64>,
+    first_census: u64,
     sightings: u32,
     shrank: bool,
 }
@@ -101,6 +111,8 @@ impl HolderHistory {
                     }
                     None => tracks.push(Track {
                         first: (holding.bytes, holding.count),
+                        first_length: holding.length(),
+                        first_census: self.censuses,
                         holding,
                         sightings: 1,
                         shrank: false,
@@ -148,14 +160,33 @@ impl HolderHistory {
             &gained_bytes,
         ];
         let test = tests.into_iter().find(|test| growing && tracks.clone().any(test)).unwrap_or(&|_| true);
-        let mut holdings: Vec<_> = tracks.filter(|track| test(track)).map(|track| track.holding.clone()).collect();
+        let mut holdings: Vec<_> = tracks
+            .filter(|track| test(track))
+            .map(|track| Holding { lengthened: self.lengthened(track), ..track.holding.clone() })
+            .collect();
         sort(&mut holdings);
         holdings
     }
 
+    /// A long container is in every census, even when none of its items was sampled.
+    fn lengthened(&self, track: &Track) -> Option<bool> {
+        let listed = self
+            .containers
+            .get(&track.holding.path)
+            .filter(|(_, latest)| track.sightings > 1 || latest.time != track.holding.time);
+        match listed {
+            Some((first, latest)) => Some(latest.length()? > *first),
+            // Every census searches the user's names, and would have met a growing one again.
+            None if track.sightings == 1 && !track.holding.library && self.censuses > track.first_census + 1 => {
+                Some(false)
+            }
+            None => (track.sightings > 1).then_some(track.holding.length()? > track.first_length?),
+        }
+    }
+
     /// Containers whose length has risen by half or more, longest first: the suspects when no block is claimed.
     pub fn growing_containers(&self) -> Vec<Holding> {
-        let length = |holding: &Holding| holding.container.as_ref().map_or(0, |container| container.length);
+        let length = |holding: &Holding| holding.length().unwrap_or(0);
         let grown = self
             .containers
             .values()

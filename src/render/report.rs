@@ -48,10 +48,10 @@ fn headline(page: &mut Page, report: &Report) {
                 || rate(top.bytes_per_step, top.bytes_per_second),
                 |space| rate(space.leak_bytes_per_step, space.leak_bytes_per_second),
             );
-            let since = top
-                .at_step
-                .filter(|&step| step > 1)
-                .map_or_else(|| format!("steadily over {span}"), |step| format!("from step {} of {span}", count(step)));
+            let since = top.at_step.filter(|&step| step > 1).map_or_else(
+                || format!("steadily over {span}"),
+                |step| format!("from step {} of {}", count(step), span.trim_end_matches(" steps")),
+            );
             let full =
                 space.and_then(|space| space.seconds_until_full.zip(space.fills)).filter(|_| process.oom.is_none());
             let full = full.map(|(seconds, what)| format!("; {what} full in about {}", duration(seconds)));
@@ -150,7 +150,13 @@ fn origin<'a>(page: &mut Page, finding: &Finding, others: impl Iterator<Item = &
             ),
         );
     }
-    if finding.holders.first().is_none_or(|holder| holder.cause == Cause::NativeReference)
+    let explains = |holder: &Holder| {
+        holder.cause != Cause::NativeReference
+            && (holder.bytes >= finding.live_bytes / 20
+                || finding.space != "heap"
+                || holder.cause == Cause::AutogradGraph)
+    };
+    if !finding.holders.first().is_some_and(explains)
         && let Some(calls) = native_calls(finding)
     {
         page.field("native", &calls);

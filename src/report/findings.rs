@@ -2,6 +2,7 @@
 
 use super::Rate;
 use super::model::{Cause, CountedAt, Finding, Holder, Kind, Source};
+use crate::growth::holders::Holding;
 use crate::growth::phases::{Clock, LEAST_STEPS};
 use crate::growth::series::{Growth, PhaseSeries, Point, Subject};
 use crate::growth::shape::{Shape, Steady, Trend, classify};
@@ -267,7 +268,7 @@ impl Judge<'_> {
         // A list's own buffer comes from the same line as its items, and is no second holder.
         let least =
             if grows { holdings.first().map_or(0, |largest| largest.bytes / 20) } else { finding.grown_bytes / 10 };
-        holdings.retain(|holding| holding.bytes >= least);
+        holdings.retain(|holding| holding.bytes >= least && !is_bystander(holding, &finding));
         holdings.truncate(MAX_HOLDERS);
         finding.holders = holdings
             .into_iter()
@@ -289,6 +290,17 @@ impl Judge<'_> {
             (finding.kind, finding.is_leak) = (Kind::Leak, true);
         }
         Some((finding, stack))
+    }
+}
+
+/// It has only a crumb of what the site held at the time, such as the last step's result. A container that
+/// gets longer is never one: its items may be thin wrappers of native memory.
+fn is_bystander(holding: &Holding, finding: &Finding) -> bool {
+    let then = finding.floor.iter().rfind(|point| point.0 <= holding.time as f64 / 1e9).map_or(0, |point| point.1);
+    match holding.lengthened {
+        Some(true) => false,
+        Some(false) => holding.bytes < then / 10,
+        None => holding.bytes < then / 200,
     }
 }
 

@@ -2,6 +2,7 @@
 //! and the next frame's position has gone back, a loop has turned. Both ends of that jump become
 //! heads, and the trace gets the number of times each head was arrived at.
 
+use super::rhythm::{Beat, Rhythm, Signature};
 use crate::stack::table::{NODES, Node};
 use leakline_trace::{Frame, NodeId, Turns};
 use rustc_hash::FxHashMap;
@@ -24,25 +25,10 @@ struct Counter {
     changed: bool,
 }
 
-/// What an allocation looks like, for telling when a single statement has come round again.
-#[derive(Clone, Copy, Default, PartialEq)]
-pub struct Signature {
-    pub tensor: bool,
-    pub stack: u32,
-    pub size: u64,
-}
-
 #[derive(Clone, Copy, Default)]
 struct Position {
     leaf: NodeId,
-    /// An allocation that is expected to recur. It is given up if it stays away for ever longer spells.
-    anchor: Signature,
-    since_anchor: u32,
-    patience: u32,
-    run: u32,
-    /// How many allocations the last turn had, and how often that has changed.
-    turn_length: u32,
-    uneven: u32,
+    rhythm: Rhythm,
 }
 
 #[derive(Default)]
@@ -101,7 +87,7 @@ impl Loops {
         if from == to {
             return self.repeat(signature);
         }
-        self.current.1 = Position { leaf, anchor: signature, patience: 8, ..Position::default() };
+        self.current.1 = Position { leaf, rhythm: Rhythm::new(signature) };
         let (mut turn, mut left, mut entered) = (Turn::None, NodeId::NONE, NodeId::NONE);
         while from != to {
             let (here, there) = (self.counters[from.index()], self.counters[to.index()]);
@@ -138,36 +124,27 @@ impl Loops {
 
     /// A loop with one allocating statement never shows a jump.
     fn repeat(&mut self, signature: Signature) -> Turn {
-        let position = &mut self.current.1;
-        if signature != position.anchor {
-            position.since_anchor += u32::from(signature.tensor == position.anchor.tensor);
-            if position.since_anchor > position.patience || (signature.tensor && !position.anchor.tensor) {
-                (position.anchor, position.since_anchor) = (signature, 0);
-                position.patience = position.patience.saturating_mul(2);
+        let Position { leaf, rhythm } = &mut self.current.1;
+        let (leaf, counter) = (*leaf, &mut self.counters[leaf.index()]);
+        match rhythm.observe(signature) {
+            Beat::None => Turn::None,
+            Beat::Turn { withdrawn, established } => {
+                counter.turns.repeats = counter.turns.repeats.saturating_sub(withdrawn.into()) + 1;
+                if established && leaf != NodeId::NONE {
+                    (counter.head, counter.start) = (true, true);
+                }
+                self.counted(leaf)
             }
-            return Turn::None;
-        }
-        let length = std::mem::take(&mut position.since_anchor);
-        position.uneven =
-            position.uneven.saturating_add((std::mem::replace(&mut position.turn_length, length) != length).into());
-        position.run = position.run.saturating_add(1);
-        // An allocation that recurs unevenly does so inside one call, such as a TorchScript model's.
-        let is_uneven = position.run >= 16 && position.uneven > position.run / 4;
-        let (leaf, counter) = (position.leaf, &mut self.counters[position.leaf.index()]);
-        if is_uneven {
-            if std::mem::take(&mut counter.turns.repeats) > 0
-                && counter.head
-                && !std::mem::replace(&mut counter.changed, true)
-            {
-                self.changed.push(leaf);
+            Beat::Uneven => {
+                if std::mem::take(&mut counter.turns.repeats) > 0
+                    && counter.head
+                    && !std::mem::replace(&mut counter.changed, true)
+                {
+                    self.changed.push(leaf);
+                }
+                Turn::None
             }
-            return Turn::None;
         }
-        counter.turns.repeats += 1;
-        if position.run == 16 && leaf != NodeId::NONE {
-            (counter.head, counter.start) = (true, true);
-        }
-        self.counted(leaf)
     }
 
     #[inline(always)]

@@ -12,6 +12,7 @@ mod journal;
 pub mod ledger;
 mod loops;
 mod output;
+mod rhythm;
 pub mod sampler;
 mod source;
 pub mod tracked;
@@ -23,7 +24,8 @@ use crate::thread::{self, Thread};
 use crate::{config, lifecycle, moments, python, stack};
 use event::{Event, Kind, Precision};
 use leakline_trace::{ChildEnded, Ending, Header, Nanos, Pool, Record, StackId};
-use loops::{Signature, Turn};
+use loops::Turn;
+use rhythm::Signature;
 use std::sync::atomic::{AtomicI32, Ordering::Relaxed};
 
 static RECORDER: Lock<Option<Box<Recorder>>> = Lock::new(None);
