@@ -92,7 +92,9 @@ def test_without_holders_the_line_is_still_found(leakline):
 
 
 def test_the_demo_finds_its_planted_leak(leakline):
-    leak = leaks(leakline.python(EXAMPLES / "leaky_training.py", env={"CUDA_VISIBLE_DEVICES": ""}).report())[0]
+    report = leakline.python(EXAMPLES / "leaky_training.py", env={"CUDA_VISIBLE_DEVICES": ""}).report()
+    leak = leaks(report)[0]
+    assert len(report["groups"]) == 1, summary(report)
     assert leak["source"]["text"] == "logits = model(inputs)"
     assert near(leak["bytes_per_step"], 128 * 512 * 4)
     assert paths(leak)[0].startswith("main().history[*]")

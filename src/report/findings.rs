@@ -24,6 +24,8 @@ const LEAK_BY_TIME: f64 = 64.0 * 1024.0;
 const INTERPRETER_CACHES: f64 = 384.0 * 1024.0;
 /// A call that is in no loop must grow for this long to be a server rather than a load.
 const ONE_CALL_SECONDS: f64 = 10.0;
+/// Beside a leak, scattered growth below this share of it is its wrappers and the free lists that it drains.
+const SIDE_EFFECT: f64 = 0.02;
 const MAX_HARMLESS: usize = 20;
 const MAX_LEAKS: usize = 100;
 const MAX_HOLDERS: usize = 12;
@@ -108,9 +110,14 @@ impl Judge<'_> {
             }
             cases.insert((space, site), Case { series, trend, is_leak });
         }
+        let rate = |case: &Case| if let Shape::Steady(steady) = case.trend.shape { steady.rate } else { 0.0 };
+        let fastest = cases.values().filter(|case| case.is_leak).map(rate).fold(0.0, f64::max);
         for (space, (sum, members)) in pools {
             let together = classify(&series.windows, &sum);
             let Shape::Steady(steady) = together.shape else { continue };
+            if steady.rate < fastest * SIDE_EFFECT {
+                continue;
+            }
             let late_growth = |site: SiteId| {
                 let points = &series.floors[&Subject::Site(space, site)];
                 let (early, late) = (points[points.len() / 4], points[points.len() * 11 / 12]);

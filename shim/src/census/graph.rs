@@ -91,15 +91,20 @@ impl Graph {
         &self.owned[start as usize..end as usize]
     }
 
-    /// The accounts with most of their bytes in blocks that no object found so far owns.
+    /// The accounts with most of their blocks, and of their bytes, owned by no object found so far.
     pub fn unowned_accounts(&self) -> Vec<Account> {
         let mut is_owned = vec![false; self.targets.all.len()];
         self.owned.iter().for_each(|owned| is_owned[owned.target as usize] = true);
-        let mut margins = FxHashMap::<Account, i64>::default();
+        let mut margins = FxHashMap::<Account, (i64, i64)>::default();
         for (target, is_owned) in self.targets.all.iter().zip(is_owned) {
-            *margins.entry(target.account).or_default() += target.balance.bytes as i64 * if is_owned { 1 } else { -1 };
+            let ((blocks, bytes), sign) = (margins.entry(target.account).or_default(), if is_owned { 1 } else { -1 });
+            (*blocks, *bytes) = (*blocks + sign, *bytes + sign * target.balance.bytes as i64);
         }
-        margins.into_iter().filter(|&(_, margin)| margin < 0).map(|(account, _)| account).collect()
+        margins
+            .into_iter()
+            .filter(|&(_, (blocks, bytes))| blocks <= 0 && bytes < 0)
+            .map(|(account, _)| account)
+            .collect()
     }
 
     pub fn find(&self, address: usize) -> Option<NodeId> {

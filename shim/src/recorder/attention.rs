@@ -28,6 +28,8 @@ struct Climb {
     first: Bytes,
     highest: Bytes,
     rises: u32,
+    /// Those that came as a loop turned.
+    looped_rises: u32,
     /// Its rises and growth at the last census.
     at_census: (u32, Bytes),
     /// How much it had grown by the last search of everything.
@@ -92,6 +94,7 @@ impl Attention {
             // A few samples in a row happen by chance.
             let least_bytes = (row.balance.variance as f64 * VARIANCE_UNIT).sqrt() as Bytes * 3;
             if climb.observe(row.floor) {
+                climb.looped_rises += u32::from(!checkpoint.turns.is_empty() || checkpoint.steps > 0);
                 self.urge = self.urge.max(climb.wants_census(LEAST_RISES, least_bytes.max(2 << 10)));
             }
         }
@@ -110,7 +113,9 @@ impl Attention {
         let is_due = |account: &Account| {
             let least = if account.pool == Pool::Heap { WIDE_SEARCH_BYTES } else { 16 << 10 };
             self.accounts.get(account).is_some_and(|climb| {
+                // One call that loads something is over before a second census.
                 climb.rises >= 2 * LEAST_RISES
+                    && (climb.at_census.0 > 0 || climb.looped_rises >= 2 * LEAST_RISES)
                     && climb.rises > climb.at_census.0
                     && climb.grown() >= least.max(climb.searched_at.saturating_mul(4))
             })
@@ -176,6 +181,10 @@ impl ObjectWatch {
             (self.loops_seen, self.period_start, self.floor, self.floor_before) = (loops, now, Bytes::MAX, None);
             return reason && self.has_arenas;
         }
+        // What was learnt of the last loop says nothing of a new one.
+        if std::mem::replace(&mut self.loops_seen, loops) < loops {
+            (self.period_start, self.allocated, self.floor, self.floor_before) = (now, 0, Bytes::MAX, None);
+        }
         self.floor = self.floor.min(live_bytes);
         let elapsed = now.saturating_sub(self.period_start);
         if elapsed < (100 * MILLISECOND) << self.stops.min(6) {
@@ -184,7 +193,7 @@ impl ObjectWatch {
         let hot = std::mem::take(&mut self.allocated) as f64 > HOT_OBJECTS * elapsed as f64 / SECOND as f64;
         let floor = std::mem::replace(&mut self.floor, Bytes::MAX);
         let flat = self.floor_before.replace(floor).is_some_and(|before| floor <= before);
-        (self.period_start, self.loops_seen) = (now, loops);
+        self.period_start = now;
         if hot && flat {
             (self.stops, self.arenas) = (self.stops + 1, 0);
         }
