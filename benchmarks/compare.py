@@ -10,7 +10,7 @@ import subprocess
 import sys
 import tempfile
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 from turns import Run, run_together
@@ -96,8 +96,16 @@ def churn(bench: Bench, threads: int, operations: int, live: int = 4096) -> Comm
 def python_workloads(bench: Bench, name: str) -> None:
     modes = ["", "--exact"] + ["--native"] * (name == "tiny_ops")
     peers = ["heaptrack", "memray", "memray --native"] + ["torch.profiler"] * (name != "python_heavy")
-    size = {"train_step": ["cpu", "80"], "tiny_ops": ["300000"], "python_heavy": ["100"]}[name]
+    size = {"train_step": ["cpu", "60"], "tiny_ops": ["300000"], "python_heavy": ["100"]}[name]
     bench.ratios(name, bench.variants(python(name, *size), modes, peers))
+
+
+def long_runs(bench: Bench) -> None:
+    """The first censuses and the first burst of samples weigh on a loop of seconds, and less on these."""
+    bench = replace(bench, rounds=min(bench.rounds, 3))
+    bench.ratios("train_step, 500 steps", bench.variants(python("train_step", "cpu", "500"), [""], []))
+    leaky = [sys.executable, str(HERE.parent / "examples/leaky_training.py"), "--steps", "8000"]
+    bench.ratios("leaky_training, 8,000 steps, whole run", bench.variants(leaky, [""], []))
 
 
 def churn_workloads(bench: Bench) -> None:
@@ -161,6 +169,7 @@ MEASURES: dict[str, Callable[[Bench], None]] = {
     "train_step": lambda bench: python_workloads(bench, "train_step"),
     "tiny_ops": lambda bench: python_workloads(bench, "tiny_ops"),
     "python_heavy": lambda bench: python_workloads(bench, "python_heavy"),
+    "long": long_runs,
     "churn": churn_workloads,
     "scaling": scaling,
     "cuda": cuda_tensors,
@@ -175,7 +184,7 @@ def main() -> None:
     parser.add_argument("measures", nargs="*", help=f"any of {', '.join(MEASURES)}; all by default")
     parser.add_argument("--leakline", required=True, type=Path)
     parser.add_argument("--stand-in", required=True, type=Path, help="where the stand-in GPU was built")
-    parser.add_argument("--rounds", type=int, default=7)
+    parser.add_argument("--rounds", type=int, default=5)
     parser.add_argument("--no-peers", action="store_true")
     args = parser.parse_args()
     if unknown := set(args.measures) - MEASURES.keys():

@@ -31,6 +31,7 @@ def main() -> None:
     if "history" in sys.argv[2:]:
         torch.cuda.memory._record_memory_history(stacks="python", max_entries=100_000)
     nested(NESTING, 10_000, like)
+    print("loop_ready", flush=True)
     start = time.perf_counter()
     nested(NESTING, count, like)
     print(f"loop_start={start:.6f} loop_seconds={time.perf_counter() - start:.6f}")

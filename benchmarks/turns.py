@@ -1,4 +1,4 @@
-"""Runs commands in turns of a few milliseconds, each stopped while another runs.
+"""Runs commands in turns of 50 ms, each stopped while another runs.
 
 A shared machine's speed drifts by tens of percent from one second to the next. Commands that take turns
 meet the same drift, so the ratio of their times is steady where that of whole runs is not.
@@ -14,7 +14,9 @@ import time
 from dataclasses import dataclass
 from pathlib import Path
 
-TURN_SECONDS = 0.02
+TURN_SECONDS = 0.05
+# Printed by a workload whose start-up is long and is not timed.
+READY = b"loop_ready"
 
 
 @dataclass
@@ -36,7 +38,7 @@ class Runner:
         os.waitpid(self.child.pid, os.WUNTRACED)
         self.ended = os.pidfd_open(self.child.pid)
 
-    def take_turn(self, seconds: float | None) -> None:
+    def take_turn(self, seconds: float) -> None:
         start = time.monotonic()
         os.killpg(self.child.pid, signal.SIGCONT)
         ended = select.select([self.ended], [], [], seconds)[0]
@@ -45,6 +47,9 @@ class Runner:
         self.turns.append((start, time.monotonic()))
         if ended:
             self.finish()
+
+    def is_ready(self) -> bool:
+        return READY in self.log.read_bytes()
 
     def own_seconds(self, start: float, end: float) -> float:
         return sum(max(0.0, min(end, last) - max(start, first)) for first, last in self.turns)
@@ -66,8 +71,9 @@ def run_together(commands: list[list[str]], scratch: Path) -> list[Run]:
     runners = [Runner(command, scratch / str(number)) for number, command in enumerate(commands)]
     try:
         while active := [runner for runner in runners if runner.result is None]:
-            for runner in active:
-                runner.take_turn(TURN_SECONDS if len(active) > 1 else None)
+            # The timed loops must overlap, so those that have reached theirs wait for the rest.
+            for runner in [runner for runner in active if not runner.is_ready()] or active:
+                runner.take_turn(TURN_SECONDS)
     finally:
         for runner in runners:
             if runner.child.returncode is None:
