@@ -23,6 +23,8 @@ pub struct Holding {
     pub lengthened: Option<bool>,
     pub bytes: Bytes,
     pub count: u64,
+    /// The bytes of its tensors and arrays, without their small sampled companions, and how many of those they show.
+    pub shaped: Bytes,
     pub visible: Bytes,
     pub shapes: BTreeMap<String, u64>,
     pub accounts: Vec<(Account, Bytes)>,
@@ -63,7 +65,10 @@ pub fn by_site(census: &Census, process: &Process, sites: &mut Sites) -> FxHashM
             holding.accounts.push((claim.account, claim.bytes));
             holding.bytes = holding.bytes.saturating_add(claim.bytes);
             holding.count = holding.count.saturating_add(claim.count);
-            holding.visible = holding.visible.saturating_add(claim.visible);
+            if !claim.shapes.is_empty() {
+                holding.shaped = holding.shaped.saturating_add(claim.bytes);
+                holding.visible = holding.visible.saturating_add(claim.visible);
+            }
             for (shape, count) in &claim.shapes {
                 let total = holding.shapes.entry(shape.clone()).or_default();
                 *total = total.saturating_add(*count);

@@ -270,9 +270,8 @@ impl Source {
 
 impl From<Holding> for Holder {
     fn from(holding: Holding) -> Holder {
-        let is_view = holding.visible <= holding.bytes / 4
-            && !holding.shapes.is_empty()
-            && holding.bytes / holding.count.max(1) > 2048;
+        let arrays = holding.shapes.values().fold(0u64, |sum, &count| sum.saturating_add(count));
+        let is_view = holding.visible <= holding.shaped / 4 && holding.shaped / arrays.max(1) > 2048;
         let cause = match holding.hold {
             Hold::Graph => Cause::AutogradGraph,
             Hold::Garbage => Cause::Garbage,
