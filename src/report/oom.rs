@@ -105,6 +105,8 @@ fn on_device(device: &DeviceSum, requested: Bytes, leaked: Bytes) -> OomCause {
         .other_process_bytes
         .or(device.device_used_bytes.map(|used| used.saturating_sub(ours).saturating_sub(LARGEST_CONTEXT)));
     let least = requested.saturating_sub(free).max(device.device_total_bytes.unwrap_or(0) / 20);
+    // Growth that was freed before the refusal lies in the cache, and is not what filled the device.
+    let leaked = device.device_used_bytes.map_or(leaked, |used| leaked.min(used.saturating_sub(device.cached_bytes)));
     let candidates = [
         (leaked, OomCause::Leak),
         (device.cached_bytes, OomCause::Fragmentation),
