@@ -167,6 +167,12 @@ def test_small_python_objects_get_their_true_line(leakline, how):
         assert any((frame["function"] or "").startswith(("unicode_repeat", "PyUnicode_New")) for frame in leak["stack"])
 
 
+def test_sampling_is_fine_again_straight_after_an_import(leakline):
+    live = leakline.python("after_import.py", flags=["--exact"]).live()
+    # About 390 samples, so 30% is six standard deviations.
+    assert near(live_at(live, "after_import.py", "kept")["bytes"], 5000 * sys.getsizeof(bytes(47)), 0.3)
+
+
 def test_bare_preload(leakline, leak_c, tmp_path):
     shim = leakline("preload").stdout.strip()
     execute([leak_c, 70_000, 1, 500], env={"LD_PRELOAD": shim, "LEAKLINE_OUT": tmp_path / "trace"})

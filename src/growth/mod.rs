@@ -1,6 +1,8 @@
 //! How memory moved: which loop is the step, each site's floor over it, and the shape of that floor.
 //! `docs/method.md` explains the rules.
 
+pub mod blame;
+pub mod history;
 pub mod holders;
 pub mod loops;
 pub mod phases;

@@ -1,11 +1,11 @@
 //! The second pass: cuts each phase into windows and takes every site's floor in each.
 
-use super::holders::HolderHistory;
+use super::history::HolderHistory;
 use super::phases::{Clock, Phase};
 use crate::replay::sites::{SiteId, Sites};
 use crate::replay::state::State;
 use crate::replay::survey::Process;
-use leakline_trace::{Account, Balance, Bytes, Checkpoint, Record, Space, VARIANCE_UNIT};
+use leakline_trace::{Account, Balance, Bytes, Checkpoint, Reason, Record, Space, VARIANCE_UNIT};
 use rustc_hash::FxHashMap;
 use std::collections::BTreeMap;
 
@@ -64,6 +64,8 @@ pub struct PhaseSeries {
 #[derive(Default)]
 pub struct SiteFacts {
     pub last: Balance,
+    /// Its bytes at the last refused allocation.
+    pub at_refusal: Option<Bytes>,
     floor: Bytes,
     exact_floor: Bytes,
     /// The account whose floor has risen most, and by how much.
@@ -117,7 +119,7 @@ pub fn collect(process: &Process, phases: Vec<Phase>, sites: &mut Sites) -> Grow
             growth.state.apply(&record);
             growth.update_phases(&changed, checkpoint.sample_bytes);
         }
-        Record::Census(census) => growth.holders.add(census, process, sites),
+        Record::Census(census) => growth.holders.add(census, &growth.state, process, sites),
         _ => growth.state.apply(&record),
     });
     growth.phases.iter_mut().for_each(PhaseSeries::close_window);
@@ -161,6 +163,9 @@ impl Growth {
                 facts.count = facts.count.max(facts.last.count);
             }
             changed.push(key);
+        }
+        if matches!(&checkpoint.reason, Reason::Mark(name) if name == "oom") {
+            self.sites.values_mut().for_each(|facts| facts.at_refusal = Some(facts.last.bytes));
         }
         changed
     }

@@ -230,8 +230,11 @@ fn climb(all: &[Rise], start: f64, end: f64, wander: f64) -> Shape {
     if late + doubt < needed * middle || whole.0 - half.0 < wander {
         return stopped();
     }
-    // The first quarter may hold a warm-up, so the rate is taken after it.
-    let from = rises[rises.len() / 4];
+    // The first quarter may hold a warm-up, so the rate is taken after it, or later if that leaves out a heavy sample.
+    let error = |from: Rise| (last.variance - from.variance).abs().sqrt() / (last.level - from.level);
+    let (quarter, midway) =
+        (rises[rises.len() / 4], rises[rises.partition_point(|rise| rise.level <= half.0).max(1) - 1]);
+    let from = if error(midway) < error(quarter) / 2.0 { midway } else { quarter };
     let risen = last.level - from.level;
     let since = if first.window.x < start + usual_gap.max(span * 0.05) { start } else { first.window.x };
     Shape::Steady(Steady {
@@ -269,6 +272,17 @@ mod tests {
         assert_eq!(rate_of(|x| 1e9 * x.min(3.0) + 1000.0 * x), Some(1000.0), "after a warm-up");
         assert_eq!(rate_of(|x| if x < 118.0 { 1000.0 * x } else { 0.0 }), Some(1000.0), "released at the end");
         assert_eq!(rate_of(|x| 1e6 * (x % 20.0) + 1000.0 * x), Some(1000.0), "under a sawtooth");
+    }
+
+    #[test]
+    fn one_heavy_sample_does_not_set_the_rate() {
+        let windows: Vec<_> = (0..120).map(|x| Window { x: f64::from(x), seconds: f64::from(x) }).collect();
+        let point = |window: &Window| {
+            let heavy = if window.x >= 40.0 { 250_000.0 } else { 0.0 };
+            Point { floor: 2000.0 * window.x + heavy, variance: 1e6 * window.x + heavy * heavy, exact: 0.0 }
+        };
+        let points: Vec<_> = windows.iter().map(point).collect();
+        assert!(matches!(classify(&windows, &points).shape, Shape::Steady(steady) if steady.rate.round() == 2000.0));
     }
 
     #[test]

@@ -2,9 +2,11 @@
 
 use super::Rate;
 use super::model::{Cause, CountedAt, Finding, Holder, Kind, Source};
-use crate::growth::holders::Holding;
+use super::oom::Death;
+use crate::growth::blame::Growing;
+use crate::growth::holders::{self, Holding};
 use crate::growth::phases::{Clock, LEAST_STEPS};
-use crate::growth::series::{Growth, PhaseSeries, Point, Subject};
+use crate::growth::series::{Growth, PhaseSeries, Point, SiteFacts, Subject};
 use crate::growth::shape::{Shape, Steady, Trend, classify};
 use crate::replay::sites::{SiteId, Sites};
 use crate::replay::space_name;
@@ -26,6 +28,7 @@ const INTERPRETER_CACHES: f64 = 384.0 * 1024.0;
 const ONE_CALL_SECONDS: f64 = 10.0;
 /// Beside a leak, scattered growth below this share of it is its wrappers and the free lists that it drains.
 const SIDE_EFFECT: f64 = 0.02;
+const LEAST_WINDOWS: usize = 8;
 const MAX_HARMLESS: usize = 20;
 const MAX_LEAKS: usize = 100;
 const MAX_HOLDERS: usize = 12;
@@ -35,8 +38,8 @@ pub struct Judge<'a> {
     pub growth: &'a Growth,
     pub sites: &'a Sites<'a>,
     pub max_growth: Option<Rate>,
-    /// It ran out of memory, so even a few steps of growth matter.
-    pub died: bool,
+    /// If it ran out of memory, even a few steps of growth matter.
+    pub death: Option<Death<'a>>,
 }
 
 /// A site's trend in the phase that says most about it.
@@ -52,6 +55,9 @@ impl Judge<'_> {
         let mut cases = BTreeMap::<(Space, SiteId), Case>::new();
         for series in self.growth.phases.iter().filter(|series| self.is_long_enough(series)) {
             for (key, case) in self.cases(series) {
+                if !lasts(series, LEAST_STEPS, LEAST_WINDOWS) && self.was_freed_before_death(key, &case.trend) {
+                    continue;
+                }
                 let is_main = std::ptr::eq(series, &self.growth.phases[0]);
                 if cases.get(&key).map_or(is_main || case.is_leak, |known| {
                     case.is_leak && !known.is_leak && !matches!(known.trend.shape, Shape::Sawtooth { .. })
@@ -69,9 +75,15 @@ impl Judge<'_> {
     }
 
     pub fn is_long_enough(&self, series: &PhaseSeries) -> bool {
-        let least_steps = if self.died { 4 } else { LEAST_STEPS };
-        series.phase.steps().is_none_or(|steps| steps >= least_steps)
-            && series.windows.len() >= if self.died { 3 } else { 8 }
+        lasts(series, LEAST_STEPS, LEAST_WINDOWS) || self.death.is_some() && lasts(series, 4, 3)
+    }
+
+    fn was_freed_before_death(&self, key: (Space, SiteId), trend: &Trend) -> bool {
+        let held = self.growth.sites.get(&key).and_then(|facts| match self.death? {
+            Death::Refused(_) => facts.at_refusal,
+            Death::Killed => Some(facts.last.bytes),
+        });
+        held.is_some_and(|bytes| (bytes as f64) < trend.growth / 2.0)
     }
 
     /// Sites that are each too small or too thinly sampled to tell are also judged together.
@@ -270,17 +282,7 @@ impl Judge<'_> {
             }
             finding.grown_bytes = finding.live_bytes;
         }
-        let grew = |account| self.growth.kept_rising(account, facts, &series.phase);
-        let mut holdings = self.growth.holders.of(space, site, if grows { Some(&grew) } else { None });
-        // A list's own buffer comes from the same line as its items, and is no second holder.
-        let least =
-            if grows { holdings.first().map_or(0, |largest| largest.bytes / 20) } else { finding.grown_bytes / 10 };
-        holdings.retain(|holding| holding.bytes >= least && !is_bystander(holding, &finding));
-        holdings.truncate(MAX_HOLDERS);
-        finding.holders = holdings
-            .into_iter()
-            .map(|holding| Holder { counted_at: counted_at(series, holding.time).filter(|_| grows), ..holding.into() })
-            .collect();
+        finding.holders = self.holders(series, (space, site), facts, &finding);
         finding.site = self.sites.frame(site);
         finding.source = Source::of(self.process, &finding.site);
         finding.space = space_name(space)?;
@@ -298,17 +300,30 @@ impl Judge<'_> {
         }
         Some((finding, stack))
     }
+
+    fn holders(&self, series: &PhaseSeries, key: (Space, SiteId), facts: &SiteFacts, finding: &Finding) -> Vec<Holder> {
+        let (history, grows) = (&self.growth.holders, finding.kind == Kind::Minor);
+        let tracks = history.tracks(key.0, key.1);
+        let until = series.windows.last().map_or(0, |window| (window.seconds * 1e9) as Nanos);
+        let holdings = if grows {
+            let grew = |account| self.growth.kept_rising(account, facts, &series.phase);
+            Growing { grew: &grew, floor: &finding.floor, last_search: history.last_complete(until) }.holders(tracks)
+        } else {
+            let mut all: Vec<_> = tracks.into_iter().map(|track| track.holding).collect();
+            all.retain(|holding| holding.bytes >= finding.grown_bytes / 10);
+            holders::sort(&mut all);
+            all
+        };
+        let holder = |holding: Holding| Holder {
+            counted_at: counted_at(series, holding.time).filter(|_| grows),
+            ..holding.into()
+        };
+        holdings.into_iter().take(MAX_HOLDERS).map(holder).collect()
+    }
 }
 
-/// It has only a crumb of what the site held at the time, such as the last step's result. A container that
-/// gets longer is never one: its items may be thin wrappers of native memory.
-fn is_bystander(holding: &Holding, finding: &Finding) -> bool {
-    let then = finding.floor.iter().rfind(|point| point.0 <= holding.time as f64 / 1e9).map_or(0, |point| point.1);
-    match holding.lengthened {
-        Some(true) => false,
-        Some(false) => holding.bytes < then / 10,
-        None => holding.bytes < then / 200,
-    }
+fn lasts(series: &PhaseSeries, least_steps: u64, least_windows: usize) -> bool {
+    series.phase.steps().is_none_or(|steps| steps >= least_steps) && series.windows.len() >= least_windows
 }
 
 /// None once the phase is over.

@@ -147,13 +147,7 @@ fn analyse(trace: &Trace, index: usize, options: &Options) -> Analysis {
         has_devices.then(|| snapshot::of_process(trace, process, &Moment::End, reconcile::cached_pools)).flatten();
     let devices = end.map(|end| reconcile::device::sums(process, &end, &mut sites)).unwrap_or_default();
 
-    let judge = findings::Judge {
-        process,
-        growth: &growth,
-        sites: &sites,
-        max_growth: options.max_growth,
-        died: death.is_some(),
-    };
+    let judge = findings::Judge { process, growth: &growth, sites: &sites, max_growth: options.max_growth, death };
     let mut findings = judge.findings();
     findings.extend(overheads::of(&judge, &findings, &devices));
     if is_tool(trace, process) {

@@ -1,6 +1,6 @@
 //! Whether a process died of out-of-memory, and why.
 
-use super::model::{Finding, OomCause, OutOfMemory, Source};
+use super::model::{Finding, Kind, OomCause, OutOfMemory, Source};
 use super::{advice, live};
 use crate::reconcile::{self, device::DeviceSum};
 use crate::replay::moment::Moment;
@@ -60,14 +60,22 @@ pub fn explain(trace: &Trace, process: &Process, death: Death, findings: &[Findi
     let device =
         reconcile::device::sums(process, &snapshot, sites).into_iter().find(|sum| Some(sum.device) == space.device());
     let competes = |other: &str| if device.is_some() { other == name } else { !other.starts_with("cuda") };
-    let leaks = || findings.iter().filter(|finding| finding.is_leak && competes(&finding.space));
-    let leaked = leaks().fold(0, |sum, finding| finding.live_bytes.saturating_add(sum));
+    let spaces = live::spaces(process, &snapshot, sites);
+    // Growth that was freed before the death is not what filled the memory.
+    let still_held = |leak: &Finding| {
+        let mut sites = spaces.iter().filter(|space| space.name == leak.space).flat_map(|space| &space.sites);
+        match leak.kind {
+            Kind::Leak => sites.find(|live| live.site == leak.site).map_or(0, |live| live.bytes.min(leak.live_bytes)),
+            _ => leak.live_bytes,
+        }
+    };
+    let leaks = findings.iter().filter(|finding| finding.is_leak && competes(&finding.space));
+    let leaked = leaks.map(still_held).fold(0, Bytes::saturating_add);
     let requested = failure.map(|failure| failure.requested);
     let cause = match &device {
         Some(device) => on_device(device, requested.unwrap_or(0), leaked),
         None => on_host(snapshot.state.host.unwrap_or_default(), requested, leaked),
     };
-    let spaces = live::spaces(process, &snapshot, sites);
     let mut largest: Vec<_> =
         spaces.into_iter().filter(|space| competes(&space.name)).flat_map(|space| space.sites).collect();
     largest.sort_by_key(|site| std::cmp::Reverse(site.bytes));
@@ -105,8 +113,6 @@ fn on_device(device: &DeviceSum, requested: Bytes, leaked: Bytes) -> OomCause {
         .other_process_bytes
         .or(device.device_used_bytes.map(|used| used.saturating_sub(ours).saturating_sub(LARGEST_CONTEXT)));
     let least = requested.saturating_sub(free).max(device.device_total_bytes.unwrap_or(0) / 20);
-    // Growth that was freed before the refusal lies in the cache, and is not what filled the device.
-    let leaked = device.device_used_bytes.map_or(leaked, |used| leaked.min(used.saturating_sub(device.cached_bytes)));
     let candidates = [
         (leaked, OomCause::Leak),
         (device.cached_bytes, OomCause::Fragmentation),

@@ -48,6 +48,12 @@ pub fn prepare() {
     }
 }
 
+/// False in exact mode, and until the settings have been read.
+#[inline(always)]
+fn frees_only_tracked() -> bool {
+    SAMPLED_FREE.load(Relaxed) != 0
+}
+
 pub fn uses_glibc_malloc() -> bool {
     static ANSWER: OnceLock<bool> = OnceLock::new();
     *ANSWER.get_or_init(|| {
@@ -143,7 +149,7 @@ pub unsafe extern "C" fn free(block: usize) {
 
 #[cfg_attr(not(test), unsafe(no_mangle))]
 pub unsafe extern "C" fn realloc(old: usize, size: usize) -> usize {
-    let resizing = (SAMPLED_FREE.load(Relaxed) == 0 || tracked::might_hold(old)) && releasing(old, Kind::Resizing);
+    let resizing = (!frees_only_tracked() || tracked::might_hold(old)) && releasing(old, Kind::Resizing);
     // SAFETY: the program's own call, passed on unchanged.
     let new = unsafe { REALLOC.get()(old, size) };
     let recorded = !thread::current().heap.skips(size) && allocated(new, size, Kind::Resized);
@@ -194,13 +200,13 @@ fn allocated(block: usize, size: usize, kind: Kind) -> bool {
             if block == 0 || in_tensor {
                 return false;
             }
-            let Some(precision) = sampler::choose_heap(thread, size) else { return false };
+            let Some(chosen) = sampler::choose_heap(thread, size) else { return false };
             let stack = stack::capture(thread, Depth::Native);
+            python::arm_when_ready();
+            let Some(precision) = sampler::confirm(thread, chosen, size, stack) else { return false };
             if !config::get().exact {
-                sampler::ease_off_in_imports(thread, &thread.heap, stack);
                 tracked::insert(block);
             }
-            python::arm_when_ready();
             recorder::send_alloc(
                 thread,
                 Event { size: size as u64, stack, precision, ..Event::new(kind, Pool::Heap, block) },

@@ -31,16 +31,13 @@ unsafe fn allocate(index: usize, size: usize, a: usize, b: usize, c: usize) -> u
         // SAFETY: Python's own call.
         let block = unsafe { original(index, a, b, c) };
         thread::enter(|thread| {
-            if let Some(precision) =
-                sampler::choose_object(thread, size).filter(|_| block != 0 && lifecycle::is_recording())
-            {
-                let stack = stack::capture(thread, Depth::Native);
-                sampler::ease_off_in_imports(thread, &thread.objects, stack);
-                tracked::insert(key(block));
-                let event =
-                    Event { size: size as u64, stack, precision, ..Event::new(Kind::Object, Pool::Heap, block) };
-                recorder::send_alloc(thread, event);
-            }
+            let chosen = sampler::choose_object(thread, size).filter(|_| block != 0 && lifecycle::is_recording())?;
+            let stack = stack::capture(thread, Depth::Native);
+            let precision = sampler::confirm(thread, chosen, size, stack)?;
+            tracked::insert(key(block));
+            let event = Event { size: size as u64, stack, precision, ..Event::new(Kind::Object, Pool::Heap, block) };
+            recorder::send_alloc(thread, event);
+            Some(())
         });
         block
     }

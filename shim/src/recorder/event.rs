@@ -43,10 +43,15 @@ impl Precision {
     /// Exact only because the process is young.
     pub const EARLY: Self = Self(2);
 
+    #[inline(always)]
+    pub fn is_sampled(self) -> bool {
+        self.0 > Self::EARLY.0
+    }
+
     /// The bytes that a block stands for. Other values are the log of the mean bytes between samples.
     #[inline]
     pub fn weight(self, size: u64) -> u64 {
-        if self.0 <= Self::EARLY.0 || size == 0 {
+        if !self.is_sampled() || size == 0 {
             return size;
         }
         let chance = -(-(size as f64) / (1u64 << self.0) as f64).exp_m1();

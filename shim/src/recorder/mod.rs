@@ -135,6 +135,7 @@ pub fn send_alloc(thread: &Thread, mut event: Event) {
         event.precision = Precision::BORROWED;
     }
     channel::send(thread, event);
+    sampler::retune(thread, event.stack);
     let counted = event.pool != Pool::Heap || event.size >= sampler::LARGE as u64;
     thread.surplus.set(thread.surplus.get().saturating_add(counted.into()));
     if thread.surplus.get() >= MILESTONE.load(Relaxed) {
@@ -226,7 +227,7 @@ impl Recorder {
         self.events += 1;
         self.busy_thread = thread;
         self.attention.objects.program_started |= stack.python == leaf;
-        if event.precision.0 > Precision::EARLY.0 {
+        if event.precision.is_sampled() {
             self.work += event.precision.weight(event.size) / event.size.max(1);
             self.attention.sampled();
             if std::mem::take(&mut self.counts_early_blocks) {
@@ -239,7 +240,7 @@ impl Recorder {
             let tensor = matches!(event.pool, Pool::CpuTensor | Pool::CudaTensor(_));
             turn = self.loops.observe(thread, leaf, Signature { tensor, stack: event.stack.0, size: event.size });
         }
-        self.work += u64::from(event.precision.0 <= Precision::EARLY.0);
+        self.work += u64::from(!event.precision.is_sampled());
         self.consider_checkpoint(turn);
     }
 

@@ -15,6 +15,10 @@ pub const FINEST: u8 = 11;
 pub const COARSEST: u8 = 19;
 /// Fine enough to meet the interpreter before its program starts.
 const WHILE_ARMING: u8 = 13;
+/// Imports allocate a great deal that nobody can act on, so few of their samples are kept. More are drawn,
+/// because the countdown runs on into the program, where a sample that heavy would pass for a leak.
+const KEPT_IN_IMPORTS: u8 = 18;
+const DRAWN_IN_IMPORTS: u8 = 15;
 
 /// The recorder moves this to keep the number of samples within its budget.
 pub static INTERVAL: AtomicU8 = AtomicU8::new(FINEST + 1);
@@ -51,17 +55,13 @@ impl Countdown {
     }
 
     fn draw(&self, thread: &Thread, interval: u8) {
-        let seed = if thread.random.get() == 0 {
-            sys::clock::ticks() ^ u64::from(sys::tid()) << 32
-        } else {
-            thread.random.get()
-        };
-        let state = seed.wrapping_add(0xa076_1d64_78bd_642f);
-        thread.random.set(state);
-        let product = u128::from(state) * u128::from(state ^ 0xe703_7ed1_a0b4_28db);
-        let uniform = ((((product >> 64) as u64 ^ product as u64) >> 11) + 1) as f64 / (1u64 << 53) as f64;
-        self.left.set((-uniform.ln() * (1u64 << interval) as f64) as usize + 1);
+        self.left.set((-uniform(thread).ln() * (1u64 << interval) as f64) as usize + 1);
         self.interval.set(interval);
+    }
+
+    #[inline(always)]
+    fn was_drawn_at_other_than(&self, interval: u8) -> bool {
+        ![0, interval].contains(&self.interval.get())
     }
 
     /// For a block that `skips` has refused.
@@ -77,6 +77,16 @@ impl Countdown {
         self.draw(thread, interval);
         Some(precision)
     }
+}
+
+/// Above 0, and at most 1.
+fn uniform(thread: &Thread) -> f64 {
+    let seed =
+        if thread.random.get() == 0 { sys::clock::ticks() ^ u64::from(sys::tid()) << 32 } else { thread.random.get() };
+    let state = seed.wrapping_add(0xa076_1d64_78bd_642f);
+    thread.random.set(state);
+    let product = u128::from(state) * u128::from(state ^ 0xe703_7ed1_a0b4_28db);
+    ((((product >> 64) as u64 ^ product as u64) >> 11) + 1) as f64 / (1u64 << 53) as f64
 }
 
 #[inline(always)]
@@ -98,10 +108,33 @@ fn is_early() -> bool {
     EARLY_BLOCKS.load(Relaxed) > 0 && !python::is_present()
 }
 
-/// Imports allocate a great deal that nobody can act on. Drawing again is fair, as the draw has no memory.
-pub fn ease_off_in_imports(thread: &Thread, countdown: &Countdown, stack: StackId) {
-    let interval = if stack::is_import(stack) { COARSEST - 1 } else { INTERVAL.load(Relaxed) };
-    if countdown.interval.get() != interval && countdown.interval.get() != 0 && !python::is_waiting_to_arm() {
-        countdown.draw(thread, interval);
+/// What a chosen block is recorded as, now that its stack is known. Most of an import's are dropped.
+#[inline(always)]
+pub fn confirm(thread: &Thread, chosen: Precision, size: usize, stack: StackId) -> Option<Precision> {
+    if !chosen.is_sampled() || chosen.0 >= KEPT_IN_IMPORTS || !stack::is_import(stack) {
+        return Some(chosen);
+    }
+    draw_again(thread, DRAWN_IN_IMPORTS.max(INTERVAL.load(Relaxed)));
+    let kept = Precision(KEPT_IN_IMPORTS);
+    (uniform(thread) * kept.weight(size as u64) as f64 <= chosen.weight(size as u64) as f64).then_some(kept)
+}
+
+/// Called at every recorded allocation, so that no countdown outlasts the interval that it was drawn at.
+#[inline(always)]
+pub fn retune(thread: &Thread, stack: StackId) {
+    let usual = INTERVAL.load(Relaxed);
+    let is_stale = thread.heap.was_drawn_at_other_than(usual) || thread.objects.was_drawn_at_other_than(usual);
+    if is_stale && !stack::is_import(stack) {
+        draw_again(thread, usual);
+    }
+}
+
+/// This is fair, as the draw has no memory.
+#[inline(never)]
+fn draw_again(thread: &Thread, interval: u8) {
+    for countdown in [&thread.heap, &thread.objects] {
+        if countdown.was_drawn_at_other_than(interval) && !python::is_waiting_to_arm() {
+            countdown.draw(thread, interval);
+        }
     }
 }

@@ -1,0 +1,132 @@
+//! Tells the holders that grew with a site from those that merely hold some of its memory.
+
+use super::history::Track;
+use super::holders::{Holding, sort};
+use leakline_trace::{Account, Bytes, Nanos};
+
+/// The least share of a site that a holder must have: in a container that kept its length, and otherwise.
+const LEAST_IF_SAME_LENGTH: f64 = 0.1;
+const LEAST_SHARE: f64 = 0.005;
+/// The least share of the largest holder. A list's own buffer comes from its items' line, and is no second holder.
+const LEAST_OF_LARGEST: f64 = 0.05;
+/// Standard deviations that are taken off a small holder's sampled bytes. That leaves nothing of one or two samples.
+const DOUBT: f64 = 1.5;
+
+/// What is known of a site that grows.
+pub struct Growing<'a> {
+    /// One line can make much else besides, so this says which of its accounts grew.
+    pub grew: &'a dyn Fn(Account) -> bool,
+    /// Its floor, by seconds.
+    pub floor: &'a [(f64, Bytes)],
+    /// The last census during its growth that met all of the user's names.
+    pub last_search: Option<Nanos>,
+}
+
+impl Growing<'_> {
+    /// Largest first, by the best evidence there is.
+    pub fn holders(&self, mut tracks: Vec<Track>) -> Vec<Holding> {
+        tracks.retain(|track| self.holds_growth(track) && !self.is_bystander(track));
+        if let Some(evidence) = [grew_steadily, gained_bytes].into_iter().find(|test| tracks.iter().any(test)) {
+            tracks.retain(evidence);
+        }
+        let mut holdings: Vec<_> = tracks.into_iter().map(|track| track.holding).collect();
+        sort(&mut holdings);
+        let least = holdings.first().map_or(0.0, |largest| largest.bytes as f64 * LEAST_OF_LARGEST);
+        holdings.retain(|holding| holding.bytes as f64 >= least);
+        holdings
+    }
+
+    fn holds_growth(&self, track: &Track) -> bool {
+        let grown = track.holding.accounts.iter().filter(|(account, _)| (self.grew)(*account));
+        grown.fold(0, |sum, (_, bytes)| bytes.saturating_add(sum)) >= track.holding.bytes.div_ceil(4)
+    }
+
+    fn floor_at(&self, time: Nanos) -> f64 {
+        self.floor.iter().rfind(|point| point.0 <= time as f64 / 1e9).map_or(0.0, |point| point.1 as f64)
+    }
+
+    /// It has only a crumb of the site, such as the last step's result. Early on a crumb is a large share,
+    /// so it is held against the site as of the last census that could have found more of it.
+    fn is_bystander(&self, track: &Track) -> bool {
+        let missed = self.last_search.filter(|&search| !track.holding.library && search > track.last_seen);
+        let least = match track.lengths {
+            // Its items may be thin wrappers of native memory.
+            Some((first, latest)) if latest > first => return false,
+            Some(_) => LEAST_IF_SAME_LENGTH,
+            None if missed.is_some() && track.sightings == 1 => LEAST_IF_SAME_LENGTH,
+            None => LEAST_SHARE,
+        };
+        let (bytes, site) = (track.holding.bytes as f64, self.floor_at(missed.unwrap_or(track.last_seen)));
+        bytes < site / 2.0 && bytes - DOUBT * track.deviation < site * least
+    }
+}
+
+fn gained_bytes(track: &Track) -> bool {
+    !track.shrank && track.holding.bytes > track.first_bytes
+}
+
+fn grew_steadily(track: &Track) -> bool {
+    let Holding { count, container, .. } = &track.holding;
+    *count > track.first_count.saturating_add(2)
+        || track.sightings == 1 && *count >= 4 && container.is_some()
+        || track.sightings > 2 && gained_bytes(track)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use leakline_trace::{Pool, StackId};
+
+    const SECOND: Nanos = 1_000_000_000;
+    const MB: Bytes = 1_000_000;
+
+    /// Found once, at `second`, holding `bytes` exactly.
+    fn found(second: u64, bytes: Bytes) -> Track {
+        let accounts = vec![(Account { stack: StackId(1), pool: Pool::Heap }, bytes)];
+        let holding = Holding { time: second * SECOND, bytes, count: 1, accounts, ..Holding::default() };
+        Track { holding, first_bytes: bytes, sightings: 1, last_seen: second * SECOND, ..Track::default() }
+    }
+
+    /// The site gains 1 MB a second for 100 seconds.
+    fn is_blamed(track: Track, last_search: u64) -> bool {
+        let floor: Vec<_> = (0..=100).map(|second| (second as f64, second * MB)).collect();
+        let site = Growing { grew: &|_| true, floor: &floor, last_search: Some(last_search * SECOND) };
+        !site.holders(vec![track]).is_empty()
+    }
+
+    #[test]
+    fn a_large_share_of_the_first_steps_is_not_blamed_once_the_site_has_outgrown_it() {
+        let same_length = Track { lengths: Some((300, 300)), sightings: 2, ..found(2, MB) };
+        assert!(!is_blamed(Track { last_seen: 90 * SECOND, ..same_length }, 90));
+        assert!(!is_blamed(found(2, MB), 90), "later censuses did not meet it");
+    }
+
+    #[test]
+    fn the_only_census_is_believed() {
+        assert!(is_blamed(found(2, 2 * MB), 2));
+        assert!(is_blamed(Track { deviation: 2e6, ..found(2, 2 * MB) }, 2), "all of the site's one sample");
+    }
+
+    #[test]
+    fn a_library_is_not_cleared_by_censuses_that_did_not_search_it() {
+        let mut track = found(2, 2 * MB);
+        track.holding.library = true;
+        assert!(is_blamed(track, 90));
+    }
+
+    #[test]
+    fn one_chance_sample_of_many_is_not_blamed() {
+        assert!(is_blamed(found(90, MB), 90));
+        assert!(!is_blamed(Track { deviation: 1e6, ..found(90, MB) }, 90));
+    }
+
+    #[test]
+    fn a_container_that_gets_longer_is_blamed_however_little_it_shows() {
+        assert!(is_blamed(Track { lengths: Some((300, 900)), deviation: 100.0, ..found(90, 100) }, 90));
+    }
+
+    #[test]
+    fn items_that_grow_in_a_container_of_fixed_length_are_blamed() {
+        assert!(is_blamed(Track { lengths: Some((4, 4)), sightings: 5, ..found(90, 88 * MB) }, 90));
+    }
+}

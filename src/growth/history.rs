@@ -1,0 +1,134 @@
+//! What the censuses of a run, taken together, know of each holder.
+
+use super::holders::{Holding, by_site};
+use crate::replay::sites::{SiteId, Sites};
+use crate::replay::state::State;
+use crate::replay::survey::Process;
+use leakline_trace::{Account, Bytes, Census, Nanos, Space, VARIANCE_UNIT};
+use rustc_hash::FxHashMap;
+use std::cmp::Reverse;
+use std::collections::BTreeMap;
+
+const MAX_PATHS_PER_SITE: usize = 64;
+const MAX_CONTAINERS: usize = 1000;
+
+/// One path's hold on one site's memory, over all censuses.
+#[derive(Clone, Default)]
+pub struct Track {
+    /// At its largest, and the standard deviation of those bytes where they are sampled.
+    pub holding: Holding,
+    pub deviation: f64,
+    pub first_bytes: Bytes,
+    pub first_count: u64,
+    /// Its container's first length and its latest, once two censuses have seen it.
+    pub lengths: Option<(u64, u64)>,
+    pub sightings: u32,
+    pub last_seen: Nanos,
+    pub shrank: bool,
+}
+
+impl Track {
+    fn see(&mut self, holding: Holding, deviation: f64) {
+        if self.sightings == 0 {
+            (self.first_bytes, self.first_count) = (holding.bytes, holding.count);
+        } else if let Some((first, latest)) =
+            self.lengths.map(|lengths| lengths.0).or(self.holding.length()).zip(holding.length())
+        {
+            self.lengths = Some((first, latest.max(self.lengths.map_or(0, |lengths| lengths.1))));
+        }
+        (self.sightings, self.last_seen) = (self.sightings.saturating_add(1), holding.time);
+        self.shrank |= holding.bytes < self.holding.bytes;
+        if holding.bytes >= self.holding.bytes {
+            (self.holding, self.deviation) = (holding, deviation);
+        }
+    }
+}
+
+struct Listed {
+    first_time: Nanos,
+    first_length: u64,
+    latest: Holding,
+}
+
+#[derive(Default)]
+pub struct HolderHistory {
+    tracks: FxHashMap<(Space, SiteId), Vec<Track>>,
+    /// A long container is in every census, even when none of its items was sampled.
+    containers: BTreeMap<String, Listed>,
+    /// When each census that ran to its end was taken.
+    complete: Vec<Nanos>,
+    pub censuses: u64,
+    /// Of the last census.
+    pub partial: bool,
+    pub collecting: bool,
+}
+
+/// A part of a sampled account has its share of the account's variance.
+fn deviation(holding: &Holding, state: &State) -> f64 {
+    let variance = |(account, bytes): &(Account, Bytes)| {
+        let (balance, _) = state.accounts.get(account)?;
+        Some(balance.variance as f64 * VARIANCE_UNIT * *bytes as f64 / balance.bytes.max(1) as f64)
+    };
+    holding.accounts.iter().filter_map(variance).sum::<f64>().sqrt()
+}
+
+impl HolderHistory {
+    pub fn add(&mut self, census: &Census, state: &State, process: &Process, sites: &mut Sites) {
+        (self.censuses, self.partial, self.collecting) = (self.censuses + 1, census.partial, census.collecting);
+        self.complete.extend((!census.partial).then_some(census.time));
+        for (key, holdings) in by_site(census, process, sites) {
+            let tracks = self.tracks.entry(key).or_default();
+            for holding in holdings.into_iter().take(MAX_PATHS_PER_SITE) {
+                let index = tracks.iter().position(|track| track.holding.path == holding.path).unwrap_or_else(|| {
+                    tracks.push(Track::default());
+                    tracks.len() - 1
+                });
+                let deviation = deviation(&holding, state);
+                tracks[index].see(holding, deviation);
+            }
+            tracks.sort_by_key(|track| Reverse(track.holding.bytes));
+            tracks.truncate(MAX_PATHS_PER_SITE);
+        }
+        for holder in &census.holders {
+            let Some(container) = &holder.container else { continue };
+            let latest = Holding::of(holder, census.time);
+            if let Some(listed) = self.containers.get_mut(&holder.path) {
+                listed.latest = latest;
+            } else if self.containers.len() < MAX_CONTAINERS {
+                let listed = Listed { first_time: census.time, first_length: container.length, latest };
+                self.containers.insert(holder.path.clone(), listed);
+            }
+        }
+    }
+
+    pub fn tracks(&self, space: Space, site: SiteId) -> Vec<Track> {
+        let complete = |track: &Track| {
+            let mut track = track.clone();
+            let listed = self.containers.get(&track.holding.path);
+            if let Some(Listed { first_time, first_length, latest }) = listed
+                && latest.time > *first_time
+            {
+                track.lengths = Some((*first_length, latest.length().max(track.holding.length()).unwrap_or(0)));
+                track.last_seen = track.last_seen.max(latest.time);
+            }
+            track
+        };
+        self.tracks.get(&(space, site)).into_iter().flatten().map(complete).collect()
+    }
+
+    /// The last census up to `time` that met all of the user's names.
+    pub fn last_complete(&self, time: Nanos) -> Option<Nanos> {
+        self.complete.iter().copied().rfind(|&taken| taken <= time)
+    }
+
+    /// Containers whose length has risen by half or more, longest first: the suspects when no block is claimed.
+    pub fn growing_containers(&self) -> Vec<Holding> {
+        let length = |holding: &Holding| holding.length().unwrap_or(0);
+        let grown = self.containers.values().filter(|listed| {
+            length(&listed.latest) >= listed.first_length.saturating_add(listed.first_length / 2).max(256)
+        });
+        let mut holdings: Vec<_> = grown.map(|listed| listed.latest.clone()).collect();
+        holdings.sort_by_key(|holding| (holding.library, Reverse(length(holding)), holding.path.len()));
+        holdings
+    }
+}
