@@ -11,6 +11,8 @@ const LEAST_SHARE: f64 = 0.005;
 const LEAST_OF_LARGEST: f64 = 0.05;
 /// Standard deviations that are taken off a small holder's sampled bytes. That leaves nothing of one or two samples.
 const DOUBT: f64 = 1.5;
+/// Libraries and unreachable objects are searched again only after this much growth.
+const WIDE_SEARCH_GROWTH: f64 = 4.0;
 
 /// What is known of a site that grows.
 pub struct Growing<'a> {
@@ -48,7 +50,10 @@ impl Growing<'_> {
     /// It has only a crumb of the site, such as the last step's result. Early on a crumb is a large share,
     /// so it is held against the site as of the last census that could have found more of it.
     fn is_bystander(&self, track: &Track) -> bool {
-        let missed = self.last_search.filter(|&search| !track.holding.library && search > track.last_seen);
+        let missed = self.last_search.filter(|&search| match track.holding.library {
+            true => self.floor_at(search) >= WIDE_SEARCH_GROWTH * self.floor_at(track.last_seen),
+            false => search > track.last_seen,
+        });
         let least = match track.lengths {
             // Its items may be thin wrappers of native memory.
             Some((first, latest)) if latest > first => return false,
@@ -56,7 +61,9 @@ impl Growing<'_> {
             None if missed.is_some() && track.sightings == 1 => LEAST_IF_SAME_LENGTH,
             None => LEAST_SHARE,
         };
-        let (bytes, site) = (track.holding.bytes as f64, self.floor_at(missed.unwrap_or(track.last_seen)));
+        // A wide search may have been cut short or put off, so its silence proves less.
+        let then = missed.filter(|_| !track.holding.library).unwrap_or(track.last_seen);
+        let (bytes, site) = (track.holding.bytes as f64, self.floor_at(then));
         bytes < site / 2.0 && bytes - DOUBT * track.deviation < site * least
     }
 }
@@ -112,6 +119,13 @@ mod tests {
         let mut track = found(2, 2 * MB);
         track.holding.library = true;
         assert!(is_blamed(track, 90));
+    }
+
+    #[test]
+    fn a_crumb_that_only_one_wide_search_met_is_not_blamed() {
+        let mut track = found(10, MB / 10);
+        track.holding.library = true;
+        assert!(!is_blamed(track, 90));
     }
 
     #[test]

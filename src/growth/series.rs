@@ -5,7 +5,7 @@ use super::phases::{Clock, Phase};
 use crate::replay::sites::{SiteId, Sites};
 use crate::replay::state::State;
 use crate::replay::survey::Process;
-use leakline_trace::{Account, Balance, Bytes, Checkpoint, Reason, Record, Space, VARIANCE_UNIT};
+use leakline_trace::{Account, Balance, Bytes, Checkpoint, Reason, Record, Space, StackId, VARIANCE_UNIT};
 use rustc_hash::FxHashMap;
 use std::collections::BTreeMap;
 
@@ -70,6 +70,8 @@ pub struct SiteFacts {
     exact_floor: Bytes,
     /// The account whose floor has risen most, and by how much.
     pub main: Option<(Account, Bytes)>,
+    /// The stack whose floor rose last.
+    pub latest: StackId,
     /// The highest floor's worth of blocks.
     pub count: u64,
     pub import: bool,
@@ -153,7 +155,7 @@ impl Growth {
             if row.floor > climb.highest {
                 let (last, sampled) = (self.state.checkpoints, row.balance.variance > 0);
                 *climb = Climb { highest: row.floor, rises: climb.rises + 1, last, sampled };
-                facts.last_rise = last;
+                (facts.last_rise, facts.latest) = (last, row.account.stack);
                 // One big early block must not be shown in place of the stack that keeps growing.
                 let score = row.floor.saturating_mul(climb.rises.min(16).pow(2));
                 if facts.main.is_none_or(|(_, best)| score > best) {

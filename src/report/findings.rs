@@ -158,7 +158,7 @@ impl Judge<'_> {
     }
 
     /// Without steps, growth may be one long call that loads something. It can recur if the user's line
-    /// stands in a loop, or is called by a library as a request handler is.
+    /// stands in a loop or a deep recursion, or is called by a library as a request handler is.
     fn can_recur(&self, series: &PhaseSeries, space: Space, site: SiteId) -> bool {
         let Some(facts) = self.growth.sites.get(&(space, site)).filter(|_| matches!(series.phase.clock, Clock::Work))
         else {
@@ -177,7 +177,14 @@ impl Judge<'_> {
         let serves = frames[..own]
             .iter()
             .any(|frame| ["/asyncio/", "/socketserver.py"].iter().any(|part| frame.code.file.contains(part)));
-        !facts.import && (repeats || serves || series.seconds() >= ONE_CALL_SECONDS)
+        let latest = catalog.python_frames(catalog.stack(facts.latest).0);
+        let callers: Vec<_> = latest
+            .filter(|frame| frame.code.origin == Origin::User)
+            .map(|frame| (&frame.code.file, frame.line))
+            .collect();
+        let depth = |place| callers.iter().filter(|&other| other == place).count() as u64;
+        let recurses = callers.iter().any(|place| depth(place) >= LEAST_STEPS);
+        !facts.import && (repeats || recurses || serves || series.seconds() >= ONE_CALL_SECONDS)
     }
 
     /// A loop that takes turns with the step, such as validation, has its growth spread over the steps.

@@ -53,6 +53,7 @@ int main(void) {
     SHOW("code_file", offsetof(PyCodeObject, co_filename));
     SHOW("code_name", offsetof(PyCodeObject, co_name));
     SHOW("code_first_line", offsetof(PyCodeObject, co_firstlineno));
+    SHOW("code_stack_size", offsetof(PyCodeObject, co_stacksize));
     SHOW("ascii_text", sizeof(PyASCIIObject));
     SHOW("unicode_text", sizeof(PyCompactUnicodeObject));
     return 0;

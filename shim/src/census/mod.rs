@@ -11,6 +11,7 @@ mod names;
 mod paths;
 mod roots;
 mod targets;
+mod temporaries;
 mod torch;
 mod unreachable;
 

@@ -95,11 +95,13 @@ pub fn holders(graph: &mut Graph, mut roots: Vec<Root>) -> Vec<Holder> {
         walker.run();
     }
     walker.run_graphs();
-    for root in unreachable {
-        walker.start(root);
-        walker.run();
+    for tier in unreachable.chunk_by(|a, b| a.tier == b.tier) {
+        for root in tier {
+            walker.start(root);
+            walker.run();
+        }
+        walker.run_graphs();
     }
-    walker.run_graphs();
     walker.finish()
 }
 
@@ -251,7 +253,7 @@ impl Walker<'_> {
             self.note_container(path, self.namer.container(self.graph, node).as_ref());
         }
         let indirect = self.paths[path as usize].hold == Hold::Graph;
-        let last_resort = indirect || self.paths[path as usize].tier == Tier::Unreachable;
+        let last_resort = indirect || self.paths[path as usize].tier >= Tier::Unreachable;
         for owned in self.graph.owned(node) {
             let (target, held) =
                 (&self.graph.targets.all[owned.target as usize], &mut self.held_directly[owned.target as usize]);

@@ -19,6 +19,8 @@ pub enum Tier {
     /// From here on, roots name only what nothing before them has reached.
     LibraryFrame,
     Unreachable,
+    /// A tensor that an autograd graph has saved, which names itself only if the graph has no holder.
+    Saved,
 }
 
 pub struct Root {
@@ -30,6 +32,31 @@ pub struct Root {
     pub hold: Hold,
 }
 
+/// The names of a frame's slots, in their order.
+///
+/// # Safety
+/// The GIL must be held.
+pub unsafe fn variable_names(api: &Api, frame: RawFrame) -> Vec<Object> {
+    // Before 3.11, cell and free variables have tuples of their own, two fields and one field further on.
+    let fields: &[usize] = if api.layout.minor <= 10 { &[0, 16, 8] } else { &[0] };
+    // SAFETY: a live frame owns its code, and that these tuples.
+    let names = |field| unsafe { tuple_items(read(frame.code + api.layout.code_local_names + field)) };
+    fields.iter().flat_map(names).copied().collect()
+}
+
+/// Thread by thread, innermost first.
+///
+/// # Safety
+/// The GIL must be held.
+pub unsafe fn running_frames(api: &'static Api) -> Vec<RawFrame> {
+    // SAFETY: with the GIL held, other threads' frames stand still.
+    unsafe {
+        let first = (api.PyInterpreterState_ThreadHead)((api.PyInterpreterState_Main)());
+        let states = std::iter::successors(Some(first), |&state| (state != 0).then(|| (api.PyThreadState_Next)(state)));
+        states.flat_map(|state| frames::of_thread(api, state)).collect()
+    }
+}
+
 /// A frame's variables, as names and addresses. Asking for `f_locals` instead would keep a copy alive.
 ///
 /// # Safety
@@ -37,19 +64,12 @@ pub struct Root {
 pub unsafe fn slots(api: &Api, frame: RawFrame) -> Vec<(Object, Object)> {
     // SAFETY: a frame has a slot for each of these names, holding a reference or nothing.
     unsafe {
-        let mut names = tuple_items(read(frame.code + api.layout.code_local_names)).to_vec();
-        if api.layout.minor <= 10 {
-            // Cell and free variables have tuples of their own, two fields and one field further on.
-            for field in [16, 8] {
-                names.extend(tuple_items(read(frame.code + api.layout.code_local_names + field)));
-            }
-        }
         let variable = |(index, name): (usize, Object)| {
             let slot: usize = read(frame.address + api.layout.frame_locals + 8 * index);
             let value = if slot & TAG_BITS == TAG_BITS { 0 } else { slot & !TAG_BITS };
             (value != 0).then_some((name, value))
         };
-        names.into_iter().enumerate().filter_map(variable).collect()
+        variable_names(api, frame).into_iter().enumerate().filter_map(variable).collect()
     }
 }
 
@@ -67,7 +87,7 @@ pub fn find(graph: &mut Graph, tiers: &[Tier]) -> Vec<Root> {
     let api = graph.api;
     let is_own = |file: &str| TABLE.lock().installed.is_users_file(file);
     let (mut modules, mut running) = (Vec::new(), Vec::new());
-    // SAFETY: see `Graph::new`. With the GIL held, other threads' frames stand still.
+    // SAFETY: see `Graph::new`.
     unsafe {
         for (key, module) in api.entries((api.PyImport_GetModuleDict)()) {
             let Some((name, dict)) = api.text(key).zip(api.module_dict(module)) else { continue };
@@ -78,9 +98,7 @@ pub fn find(graph: &mut Graph, tiers: &[Tier]) -> Vec<Root> {
                 modules.push((if own { Tier::User } else { Tier::LibraryModule }, Rc::<str>::from(name), dict));
             }
         }
-        let first = (api.PyInterpreterState_ThreadHead)((api.PyInterpreterState_Main)());
-        let states = std::iter::successors(Some(first), |&state| (state != 0).then(|| (api.PyThreadState_Next)(state)));
-        for frame in states.flat_map(|state| frames::of_thread(api, state)) {
+        for frame in running_frames(api) {
             graph.barriers.insert(frame.address);
             let code = frame.code_info();
             let tier = if is_own(&code.file) { Tier::User } else { Tier::LibraryFrame };

@@ -1,8 +1,9 @@
-//! Objects that no name reaches: garbage that awaits the collector, or things held from native code.
+//! Objects that no name reaches: garbage that awaits the collector, temporaries, or things held from native code.
 
 use super::classes::Kind;
 use super::graph::{Graph, NodeId, What};
 use super::roots::{Root, Tier};
+use super::temporaries;
 use crate::python::api::{Object, type_name, type_of};
 use crate::python::layout::object;
 use crate::sys::read;
@@ -28,6 +29,7 @@ pub fn find(graph: &mut Graph, all: &[Object]) -> Vec<Root> {
             from_graph[child] |= graph.nodes[id].what == What::GraphNode;
         }
     }
+    let temporaries = temporaries::find(graph.api);
     let root = |id: usize| {
         let (node, index) = (&graph.nodes[id], id - first);
         // SAFETY: see `Graph::new`. The low half of the count is the count in every version.
@@ -41,13 +43,20 @@ pub fn find(graph: &mut Graph, all: &[Object]) -> Vec<Root> {
         // In a cycle any member could come first, and an instance says more than a list does.
         let telling =
             matches!(node.what, What::Python(Kind::Other | Kind::Context | Kind::Exception)) && name != "method";
-        let order = (hold == Hold::Garbage, !telling, node.what == What::Python(Kind::Torch));
-        // A thread's own context variables hang from its state, which is no Python object.
-        let (name, hold) = match (name, hold) {
-            ("_contextvars.Context" | "Context", Hold::Native) => ("<context>".to_owned(), Hold::Reference),
-            _ => (format!("<unreachable {}>", name.rsplit('.').next().unwrap_or(name)), hold),
+        let is_saved = |&tensor: &NodeId| (tensor as usize).checked_sub(first).is_some_and(|index| from_graph[index]);
+        let is_torch = node.what == What::Python(Kind::Torch);
+        let saved = is_torch && hold == Hold::Native && graph.edges(id as NodeId).iter().any(is_saved);
+        let (order, short) = ((hold == Hold::Garbage, !telling, is_torch), name.rsplit('.').next().unwrap_or(name));
+        let (name, hold) = match temporaries.get(&node.address) {
+            // A thread's own context variables hang from its state, which is no Python object.
+            _ if hold == Hold::Native && ["_contextvars.Context", "Context"].contains(&name) => {
+                ("<context>".to_owned(), Hold::Reference)
+            }
+            Some(place) if hold == Hold::Native => (format!("<temporary {short} in {place}>"), Hold::Reference),
+            _ => (format!("<unreachable {short}>"), hold),
         };
-        (order, Root { scope: name.into(), variable: 0, node: id as NodeId, tier: Tier::Unreachable, hold })
+        let tier = if saved { Tier::Saved } else { Tier::Unreachable };
+        (order, Root { scope: name.into(), variable: 0, node: id as NodeId, tier, hold })
     };
     let mut roots: Vec<_> = (first..listed).map(root).collect();
     roots.sort_by_key(|(order, _)| *order);

@@ -21,6 +21,7 @@ pub struct Layout {
     pub code_file: usize,
     pub code_name: usize,
     pub code_first_line: usize,
+    pub code_stack_size: usize,
     pub ascii_text: usize,
     pub unicode_text: usize,
 }
@@ -42,6 +43,7 @@ const V8: Layout = Layout {
     code_file: 104,
     code_name: 112,
     code_first_line: 40,
+    code_stack_size: 32,
     ascii_text: 48,
     unicode_text: 72,
 };
@@ -63,6 +65,7 @@ const V11: Layout = Layout {
     code_file: 112,
     code_name: 120,
     code_first_line: 72,
+    code_stack_size: 68,
     ..V10
 };
 const V12: Layout = Layout {
@@ -74,6 +77,7 @@ const V12: Layout = Layout {
     generator_frame: 72,
     code_bytecode: 192,
     code_first_line: 68,
+    code_stack_size: 64,
     ascii_text: 40,
     unicode_text: 56,
     ..V11

@@ -3,7 +3,7 @@
 //! heads, and the trace gets the number of times each head was arrived at.
 
 use super::rhythm::{Beat, Rhythm, Signature};
-use crate::stack::table::{NODES, Node};
+use crate::stack::table::{CODES, NODES, Node};
 use leakline_trace::{Frame, NodeId, Turns};
 use rustc_hash::FxHashMap;
 
@@ -73,6 +73,10 @@ fn goes_back(from: Frame, to: Frame) -> bool {
     }
 }
 
+fn is_generator_expression(frame: Frame) -> bool {
+    matches!(frame, Frame::Python { code, .. } if CODES.get(code.0).is_some_and(|code| code.function == "<genexpr>"))
+}
+
 impl Loops {
     #[inline]
     pub fn observe(&mut self, thread: u32, leaf: NodeId, signature: Signature) -> Turn {
@@ -102,11 +106,15 @@ impl Loops {
                 (left, from) = (from, here.parent);
             }
         }
-        let known = self.counters[entered.index()].start && self.counters[left.index()].head;
-        if !known && left != NodeId::NONE && entered != NodeId::NONE && goes_back(node(left).frame, node(entered).frame)
-        {
+        let known = self.counters[entered.index()].start && (left == NodeId::NONE || self.counters[left.index()].head);
+        // What `sum` allocates between two items of a generator hides the jump.
+        let has_turned = || match left {
+            NodeId::NONE => is_generator_expression(node(entered).frame),
+            _ => goes_back(node(left).frame, node(entered).frame),
+        };
+        if !known && entered != NodeId::NONE && has_turned() {
             self.counters[entered.index()].start = true;
-            for end in [left, entered] {
+            for end in [left, entered].into_iter().filter(|&end| end != NodeId::NONE) {
                 self.counters[end.index()].head = true;
                 self.counted(end);
             }
