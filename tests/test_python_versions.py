@@ -46,6 +46,10 @@ def test_cells_and_suspended_generators(run):
     assert paths(live_at(live, "plain_python.py", "generator")) == ["main().suspended.gi_frame.f_locals['scratch']"]
 
 
+def test_the_list_that_a_comprehension_is_building(run):
+    assert paths(live_at(run.live("building"), "plain_python.py", "temporary")) == ["<temporary list in main()>[*]"]
+
+
 def layout_in_the_shim(name):
     source = (ROOT / "shim" / "src" / "python" / "layout.rs").read_text()
     body = re.search(rf"const {name}: Layout =\s*Layout \{{(.*?)\}};", source, re.DOTALL)[1]

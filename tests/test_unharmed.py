@@ -9,8 +9,8 @@ from pathlib import Path
 
 import pytest
 
-from support import MIB, PROGRAMS
-from support.commands import PATIENCE, execute, wait_until
+from support import BINARY, MIB, PROGRAMS
+from support.commands import PATIENCE, execute, started, wait_until
 from support.reports import finding_at, kept_by, leaks, live_at, near, paths
 
 OBEDIENT = [sys.executable, PROGRAMS / "obedient.py"]
@@ -196,3 +196,11 @@ def test_a_frozen_writer_costs_events_and_the_verdict_says_so(leakline):
     assert process.returncode == 0 and report["processes"][0]["lost_events"] > 0
     assert any("unsafe" in warning for warning in report["warnings"])
     assert "events were lost" in leakline("check", trace, status=3).stderr
+
+
+def test_a_fork_while_a_census_waits_for_the_gil_gives_no_warning(leakline):
+    with leakline.start(sys.executable, PROGRAMS / "fork_during_mark.py") as (process, trace):
+        tasks = Path("/proc", process.stdout.readline().strip(), "task")
+        with started([BINARY, "mark", trace, "forking"]):
+            wait_until(lambda: "leakline-census\n" in [(task / "comm").read_text() for task in tasks.iterdir()])
+            assert process.communicate("\n")[0] == "[]\n"

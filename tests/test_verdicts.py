@@ -92,6 +92,25 @@ def test_a_leak_of_graph_nodes_alone(nested):
     assert "detach" in leak["advice"]
 
 
+@pytest.mark.parametrize(
+    ("name", "kib", "holder", "cause"),
+    [
+        ("comprehension", 128 + 64, "<temporary list in comprehension()>[*].grad_fn", "autograd-graph"),
+        ("listed", 64, "<temporary list in listed()>[*]", "reference"),
+        ("summed", 128, "<temporary Tensor in summed()>.grad_fn", "autograd-graph"),
+    ],
+)
+def test_growth_inside_one_expression(leakline, name, kib, holder, cause):
+    leak = finding_at(leakline.python("expressions.py", name).report(), "expressions.py", name, "cpu")
+    assert leak["is_leak"] and near(leak["bytes_per_step"], kib * KIB)
+    assert (leak["holders"][0]["path"], leak["holders"][0]["cause"]) == (holder, cause)
+
+
+def test_a_loop_written_as_recursion(leakline):
+    leak = finding_at(leakline.python("expressions.py", "recursion").report(), "expressions.py", "recursion", "cpu")
+    assert leak["is_leak"] and near(leak["live_bytes"], 400 * 64 * KIB) and paths(leak) == ["__main__.seen[*]"]
+
+
 def test_a_leaking_server(leakline):
     report = leakline.python("server.py", "leaky").report()
     leak = finding_at(report, "server.py", "session")

@@ -177,21 +177,21 @@ pub fn finish(ending: Ending) {
 }
 
 /// Takes the shim's threads away, for a call that must see only the program's own.
-pub fn without_threads<T>(job: impl FnOnce() -> T) -> T {
+pub fn without_threads<T>(lend_gil: bool, job: impl FnOnce() -> T) -> T {
     let (pid, workers) = (sys::pid(), [&writer::WRITER, &gauges::device::SAMPLER]);
-    let stopped = thread::enter(|_| {
-        let stopped = workers.map(|worker| owns_recorder() && worker.stop(PATIENCE));
-        moments::HELPER.stop(Duration::ZERO);
+    let stop = || {
+        let stopped = workers.map(|worker| worker.stop(PATIENCE));
+        moments::bar_helper(lend_gil);
         stopped
-    });
+    };
+    let stopped = thread::enter(|_| owns_recorder().then(stop)).flatten();
     let result = job();
-    thread::enter(|_| {
-        for (worker, stopped) in workers.into_iter().zip(stopped.unwrap_or_default()) {
-            if stopped && pid == sys::pid() {
-                worker.start();
-            }
-        }
-    });
+    if let Some(stopped) = stopped.filter(|_| pid == sys::pid()) {
+        thread::enter(|_| {
+            moments::readmit_helper();
+            workers.into_iter().zip(stopped).filter(|(_, stopped)| *stopped).for_each(|(worker, _)| worker.start());
+        });
+    }
     result
 }
 

@@ -16,7 +16,7 @@ use std::sync::atomic::{AtomicBool, AtomicU32, AtomicU64};
 use std::time::Duration;
 
 /// Takes censuses and outside marks when the main thread does not. It ends once it has nothing to do.
-pub static HELPER: Worker = Worker::new(c"leakline-census", help);
+static HELPER: Worker = Worker::new(c"leakline-census", help);
 
 /// The first few calls from each line get the close look whatever it costs.
 const FIRST_CALLS: u32 = 3;
@@ -29,6 +29,8 @@ static WANTED: AtomicU64 = AtomicU64::new(0);
 /// The census that is asked for is a mark's.
 static THOROUGH: AtomicBool = AtomicBool::new(false);
 static CALL_PENDING: AtomicBool = AtomicBool::new(false);
+/// Calls under way that must see no thread of ours.
+static HELPER_BARRED: AtomicU32 = AtomicU32::new(0);
 static HELD_UP: AtomicU64 = AtomicU64::new(0);
 static PRIVILEGED: AtomicU32 = AtomicU32::new(0);
 static REFUSALS: AtomicU64 = AtomicU64::new(0);
@@ -41,12 +43,39 @@ pub fn forget_parent() {
         counter.store(0, SeqCst);
     }
     PRIVILEGED.store(0, SeqCst);
+    HELPER_BARRED.store(0, SeqCst);
     CALL_PENDING.store(false, SeqCst);
     // SAFETY: called only by the one thread of a newly forked child.
     unsafe {
         CALLS.abandon(BTreeMap::new());
         OUTSIDE_MARKS.abandon(Vec::new());
     }
+}
+
+fn start_helper() {
+    if HELPER_BARRED.load(SeqCst) == 0 {
+        HELPER.start();
+    }
+}
+
+/// Lets the helper finish, and keeps it from starting until `readmit_helper`. It may be waiting for the
+/// GIL, which a caller that has it and can do without lends for that long.
+pub fn bar_helper(lend_gil: bool) {
+    HELPER_BARRED.fetch_add(1, SeqCst);
+    if lend_gil && HELPER.is_running() {
+        // SAFETY: the caller holds the GIL, and `visit` keeps the interpreter up until it has it again.
+        python::visit(|api| unsafe {
+            let state = (api.PyEval_SaveThread)();
+            HELPER.stop(lifecycle::PATIENCE);
+            (api.PyEval_RestoreThread)(state);
+        });
+    } else {
+        HELPER.stop(lifecycle::PATIENCE);
+    }
+}
+
+pub fn readmit_helper() {
+    HELPER_BARRED.fetch_sub(1, SeqCst);
 }
 
 /// One percent of the run so far, and a little to start with.
@@ -114,7 +143,7 @@ fn help() {
 pub fn consider_census(urge: Urge, thread: u32) {
     let (now, asked) = (clock::now().max(1), WANTED.load(SeqCst));
     if asked != 0 && now > asked + HEAD_START || !OUTSIDE_MARKS.lock().is_empty() {
-        return HELPER.start();
+        return start_helper();
     }
     if asked != 0 || urge == Urge::None || !config::get().holders || !lifecycle::is_recording() {
         return;
@@ -125,7 +154,7 @@ pub fn consider_census(urge: Urge, thread: u32) {
         }
         WANTED.store(now, SeqCst);
         if thread != sys::pid() {
-            HELPER.start();
+            start_helper();
         } else if !CALL_PENDING.swap(true, SeqCst) {
             // SAFETY: this needs no GIL, and the interpreter is up.
             CALL_PENDING.store(unsafe { (api.Py_AddPendingCall)(on_main_thread, 0) } == 0, SeqCst);
@@ -135,7 +164,7 @@ pub fn consider_census(urge: Urge, thread: u32) {
 
 pub fn mark_from_outside(name: String) {
     OUTSIDE_MARKS.lock().insert(0, name);
-    HELPER.start();
+    start_helper();
 }
 
 /// A census and a reading of the GPU, both as of now. The census calls nothing in torch, so it is
@@ -144,7 +173,7 @@ fn look_closely() {
     if !census_here(Scope::Everything) && config::get().holders && python::visit(|_| ()).is_some() {
         THOROUGH.store(true, SeqCst);
         WANTED.store(clock::now().max(1), SeqCst);
-        HELPER.start();
+        start_helper();
         sys::wait_until(Duration::from_secs(1), || WANTED.load(SeqCst) == 0);
     }
     let start = clock::now();

@@ -6,6 +6,8 @@ use super::series::{Point, Window};
 const PAUSE: f64 = 0.1;
 /// Growth must go on for this share of the phase before it can be called steady.
 const LEAST_SPAN: f64 = 0.08;
+/// Growth that only ever slows has stopped once it is down to this share of its early rate.
+const PETERED_OUT: f64 = 0.25;
 /// Standard deviations by which sampled growth must stand out.
 const SIGNIFICANCE: f64 = 3.0;
 
@@ -227,7 +229,11 @@ fn climb(all: &[Rise], start: f64, end: f64, wander: f64) -> Shape {
     let middle = middle - jumps(1.0 / 3.0, 2.0 / 3.0).min(middle);
     let needed = if middle < early / 2.0 { 0.7 } else { 0.45 };
     let doubt = 1.5 * (thirds[3].1 - thirds[1].1).abs().sqrt();
-    if late + doubt < needed * middle || whole.0 - half.0 < wander {
+    // Growth that slows all the way, to next to nothing, can still have a sizeable last third.
+    let sixths = [1.0, 2.0, 3.0, 4.0, 5.0].map(|index| at((index + 1.0) / 6.0).0 - at(index / 6.0).0);
+    let last_doubt = 1.5 * (whole.1 - at(5.0 / 6.0).1).abs().sqrt();
+    let peters_out = sixths.is_sorted_by(|a, b| a > b) && sixths[4] + last_doubt < sixths[0] * PETERED_OUT;
+    if peters_out || late + doubt < needed * middle || whole.0 - half.0 < wander {
         return stopped();
     }
     // The first quarter may hold a warm-up, so the rate is taken after it, or later if that leaves out a heavy sample.
@@ -271,6 +277,7 @@ mod tests {
         assert_eq!(rate_of(|x| 20_000.0 * (x / 20.0).floor()), Some(1000.0), "every 20th step");
         assert_eq!(rate_of(|x| 1e9 * x.min(3.0) + 1000.0 * x), Some(1000.0), "after a warm-up");
         assert_eq!(rate_of(|x| if x < 118.0 { 1000.0 * x } else { 0.0 }), Some(1000.0), "released at the end");
+        assert!(rate_of(|x| 1e6 * (x + 1.0).sqrt()).is_some(), "slows, but never to a stop");
         assert_eq!(rate_of(|x| 1e6 * (x % 20.0) + 1000.0 * x), Some(1000.0), "under a sawtooth");
     }
 
@@ -283,6 +290,16 @@ mod tests {
         };
         let points: Vec<_> = windows.iter().map(point).collect();
         assert!(matches!(classify(&windows, &points).shape, Shape::Steady(steady) if steady.rate.round() == 2000.0));
+    }
+
+    #[test]
+    fn a_sampled_warm_up_that_ends_just_before_the_run_levels_off() {
+        let windows: Vec<_> = (2..28).map(|x| Window { x: f64::from(x), seconds: f64::from(x) }).collect();
+        let floor = |x: f64| 1e8 * (1.0 - (1.0 - x.min(25.0) / 26.0).powi(2));
+        let point =
+            |window: &Window| Point { floor: floor(window.x), variance: floor(window.x) * 131_072.0, exact: 0.0 };
+        let points: Vec<_> = windows.iter().map(point).collect();
+        assert!(matches!(classify(&windows, &points).shape, Shape::LevelsOff { .. }));
     }
 
     #[test]

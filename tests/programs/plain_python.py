@@ -34,6 +34,7 @@ def main():
         server.handle(size)  # site: call
         del temporary
     mark("served")
+    [bytearray(500_000) if first else mark("building") for first in (True, False)]  # site: temporary
     print(sys.version_info[1])
 
 

@@ -99,11 +99,11 @@ pub unsafe extern "C-unwind" fn waitid(kind: c_int, id: u32, info: *mut libc::si
 #[cfg_attr(not(test), unsafe(no_mangle))]
 pub unsafe extern "C" fn unshare(flags: c_int) -> c_int {
     // SAFETY: the program's own call, passed on unchanged.
-    lifecycle::without_threads(|| unsafe { UNSHARE.get()(flags) })
+    lifecycle::without_threads(false, || unsafe { UNSHARE.get()(flags) })
 }
 
 #[cfg_attr(not(test), unsafe(no_mangle))]
 pub unsafe extern "C" fn setns(file: c_int, kind: c_int) -> c_int {
     // SAFETY: the program's own call, passed on unchanged.
-    lifecycle::without_threads(|| unsafe { SETNS.get()(file, kind) })
+    lifecycle::without_threads(false, || unsafe { SETNS.get()(file, kind) })
 }

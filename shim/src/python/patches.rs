@@ -75,7 +75,7 @@ pub fn watch_code_objects(api: &Api) {
 pub unsafe fn wrap_fork(api: &Api, modules: Object) {
     unsafe extern "C-unwind" fn fork<const WHICH: usize>(a: usize, b: usize, c: usize, d: usize) -> Object {
         // SAFETY: Python's own call.
-        lifecycle::without_threads(|| unsafe { FORK[WHICH].call([a, b, c, d]) })
+        lifecycle::without_threads(true, || unsafe { FORK[WHICH].call([a, b, c, d]) })
     }
     // SAFETY: the caller's promise.
     unsafe {

@@ -1,0 +1,29 @@
+"""expressions.py NAME: memory piles up inside one expression, or in a loop that is written as recursion."""
+
+import sys
+
+import torch
+
+model = torch.nn.Sequential(torch.nn.Linear(64, 128), torch.nn.ReLU(), torch.nn.Linear(128, 64))
+batches = (torch.ones(256, 64) for _ in range(400))
+seen = []
+
+
+def comprehension():
+    return torch.cat([model(batch) for batch in batches])  # site: comprehension
+
+
+def listed():
+    return list(model(batch).detach() for batch in batches)  # site: listed
+
+
+def summed():
+    return sum(model(batch).mean() for batch in batches)  # site: summed
+
+
+def recursion(left=400):
+    seen.append(next(batches) + 1)  # site: recursion
+    return left > 1 and recursion(left - 1)
+
+
+globals()[sys.argv[1]]()
