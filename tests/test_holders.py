@@ -24,7 +24,7 @@ PATHS = {
     "to numpy": "__main__.bridged…",
     "from numpy": "__main__.borrowed…",
     "view": "__main__.corner",
-    "array view": "__main__.array_corner…",
+    "array view": "__main__.array_corner",
     "thread-local": "__main__.per_thread…scratch…",
     "context": "<context>[request]",
     "class attribute": "__main__.Trainer.shared",
@@ -103,6 +103,10 @@ def test_length_count_and_shapes(held):
 def test_a_view_has_both_sizes(held):
     (holder,) = held("view")["holders"]
     assert (holder["view_bytes"], holder["bytes"]) == (16 * 4, 4 * MIB)
+
+
+def test_an_array_view_and_its_base_are_one_holder(held):
+    assert paths(held("array view")) == ["__main__.array_corner"]
 
 
 def test_the_census_leaves_no_mark(run):

@@ -200,7 +200,7 @@ def test_a_frozen_writer_costs_events_and_the_verdict_says_so(leakline):
 
 def test_a_fork_while_a_census_waits_for_the_gil_gives_no_warning(leakline):
     with leakline.start(sys.executable, PROGRAMS / "fork_during_mark.py") as (process, trace):
-        tasks = Path("/proc", process.stdout.readline().strip(), "task")
+        pid = int(process.stdout.readline())
         with started([BINARY, "mark", trace, "forking"]):
-            wait_until(lambda: "leakline-census\n" in [(task / "comm").read_text() for task in tasks.iterdir()])
+            wait_until(lambda: thread_named(pid, "leakline-census"))
             assert process.communicate("\n")[0] == "[]\n"

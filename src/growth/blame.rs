@@ -9,8 +9,6 @@ const LEAST_IF_SAME_LENGTH: f64 = 0.1;
 const LEAST_SHARE: f64 = 0.005;
 /// The least share of the largest holder. A list's own buffer comes from its items' line, and is no second holder.
 const LEAST_OF_LARGEST: f64 = 0.05;
-/// Standard deviations that are taken off a small holder's sampled bytes. That leaves nothing of one or two samples.
-const DOUBT: f64 = 1.5;
 /// Libraries and unreachable objects are searched again only after this much growth.
 const WIDE_SEARCH_GROWTH: f64 = 4.0;
 
@@ -64,7 +62,7 @@ impl Growing<'_> {
         // A wide search may have been cut short or put off, so its silence proves less.
         let then = missed.filter(|_| !track.holding.library).unwrap_or(track.last_seen);
         let (bytes, site) = (track.holding.bytes as f64, self.floor_at(then));
-        bytes < site / 2.0 && bytes - DOUBT * track.deviation < site * least
+        bytes < site / 2.0 && bytes - track.doubt < site * least
     }
 }
 
@@ -111,7 +109,7 @@ mod tests {
     #[test]
     fn the_only_census_is_believed() {
         assert!(is_blamed(found(2, 2 * MB), 2));
-        assert!(is_blamed(Track { deviation: 2e6, ..found(2, 2 * MB) }, 2), "all of the site's one sample");
+        assert!(is_blamed(Track { doubt: 3e6, ..found(2, 2 * MB) }, 2), "all of the site's one sample");
     }
 
     #[test]
@@ -131,12 +129,12 @@ mod tests {
     #[test]
     fn one_chance_sample_of_many_is_not_blamed() {
         assert!(is_blamed(found(90, MB), 90));
-        assert!(!is_blamed(Track { deviation: 1e6, ..found(90, MB) }, 90));
+        assert!(!is_blamed(Track { doubt: 1.5e6, ..found(90, MB) }, 90));
     }
 
     #[test]
     fn a_container_that_gets_longer_is_blamed_however_little_it_shows() {
-        assert!(is_blamed(Track { lengths: Some((300, 900)), deviation: 100.0, ..found(90, 100) }, 90));
+        assert!(is_blamed(Track { lengths: Some((300, 900)), doubt: 150.0, ..found(90, 100) }, 90));
     }
 
     #[test]

@@ -4,7 +4,7 @@ use super::holders::{Holding, by_site};
 use crate::replay::sites::{SiteId, Sites};
 use crate::replay::state::State;
 use crate::replay::survey::Process;
-use leakline_trace::{Account, Bytes, Census, Nanos, Space, VARIANCE_UNIT};
+use leakline_trace::{Bytes, Census, Nanos, Space};
 use rustc_hash::FxHashMap;
 use std::cmp::Reverse;
 use std::collections::BTreeMap;
@@ -15,9 +15,9 @@ const MAX_CONTAINERS: usize = 1000;
 /// One path's hold on one site's memory, over all censuses.
 #[derive(Clone, Default)]
 pub struct Track {
-    /// At its largest, and the standard deviation of those bytes where they are sampled.
+    /// At its largest, and how much of that may be chance.
     pub holding: Holding,
-    pub deviation: f64,
+    pub doubt: f64,
     pub first_bytes: Bytes,
     pub first_count: u64,
     /// Its container's first length and its latest, once two censuses have seen it.
@@ -28,7 +28,7 @@ pub struct Track {
 }
 
 impl Track {
-    fn see(&mut self, holding: Holding, deviation: f64) {
+    fn see(&mut self, holding: Holding, doubt: f64) {
         if self.sightings == 0 {
             (self.first_bytes, self.first_count) = (holding.bytes, holding.count);
         } else if let Some((first, latest)) =
@@ -39,7 +39,7 @@ impl Track {
         (self.sightings, self.last_seen) = (self.sightings.saturating_add(1), holding.time);
         self.shrank |= holding.bytes < self.holding.bytes;
         if holding.bytes >= self.holding.bytes {
-            (self.holding, self.deviation) = (holding, deviation);
+            (self.holding, self.doubt) = (holding, doubt);
         }
     }
 }
@@ -63,15 +63,6 @@ pub struct HolderHistory {
     pub collecting: bool,
 }
 
-/// A part of a sampled account has its share of the account's variance.
-fn deviation(holding: &Holding, state: &State) -> f64 {
-    let variance = |(account, bytes): &(Account, Bytes)| {
-        let (balance, _) = state.accounts.get(account)?;
-        Some(balance.variance as f64 * VARIANCE_UNIT * *bytes as f64 / balance.bytes.max(1) as f64)
-    };
-    holding.accounts.iter().filter_map(variance).sum::<f64>().sqrt()
-}
-
 impl HolderHistory {
     pub fn add(&mut self, census: &Census, state: &State, process: &Process, sites: &mut Sites) {
         (self.censuses, self.partial, self.collecting) = (self.censuses + 1, census.partial, census.collecting);
@@ -83,8 +74,8 @@ impl HolderHistory {
                     tracks.push(Track::default());
                     tracks.len() - 1
                 });
-                let deviation = deviation(&holding, state);
-                tracks[index].see(holding, deviation);
+                let doubt = holding.doubt(state);
+                tracks[index].see(holding, doubt);
             }
             tracks.sort_by_key(|track| Reverse(track.holding.bytes));
             tracks.truncate(MAX_PATHS_PER_SITE);

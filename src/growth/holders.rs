@@ -1,11 +1,15 @@
 //! Joins a census with sites: what each path holds of each line's memory.
 
 use crate::replay::sites::{SiteId, Sites};
+use crate::replay::state::State;
 use crate::replay::survey::Process;
-use leakline_trace::{Account, Bytes, Census, Container, Hold, Holder, Nanos, Space};
+use leakline_trace::{Account, Bytes, Census, Container, Hold, Holder, Nanos, Space, VARIANCE_UNIT};
 use rustc_hash::FxHashMap;
 use std::cmp::Reverse;
 use std::collections::BTreeMap;
+
+/// Standard deviations by which sampled bytes are doubted. That leaves nothing of one or two samples.
+const DOUBT: f64 = 1.5;
 
 /// What one path holds of one site's memory.
 #[derive(Clone, Default)]
@@ -32,6 +36,20 @@ impl Holding {
         Holding { path, time, hold: holder.hold, library: holder.library, container, ..Holding::default() }
     }
 
+    /// How many of its bytes may be the chance of sampling. A part of an account has its share of the variance.
+    pub fn doubt(&self, state: &State) -> f64 {
+        let variance = |(account, bytes): &(Account, Bytes)| {
+            let (balance, _) = state.accounts.get(account)?;
+            Some(balance.variance as f64 * VARIANCE_UNIT * *bytes as f64 / balance.bytes.max(1) as f64)
+        };
+        DOUBT * self.accounts.iter().filter_map(variance).sum::<f64>().sqrt()
+    }
+
+    /// An array's sampled header must not rank one of its names above another.
+    fn rank(&self) -> Bytes {
+        if self.shaped >= self.bytes / 10 * 9 { self.shaped } else { self.bytes }
+    }
+
     pub fn length(&self) -> Option<u64> {
         self.container.as_ref().map(|container| container.length)
     }
@@ -40,7 +58,20 @@ impl Holding {
 /// Largest first; among equals the user's names, and the shortest.
 pub fn sort(holdings: &mut [Holding]) {
     holdings.sort_by_cached_key(|holding| {
-        (Reverse(holding.bytes), holding.library, holding.path.matches(['.', '[']).count(), holding.path.clone())
+        (Reverse(holding.rank()), holding.library, holding.path.matches(['.', '[']).count(), holding.path.clone())
+    });
+}
+
+/// A NumPy view and its `.base` are one holder, and the view is what to fix.
+fn drop_bases_of_views(holdings: &mut Vec<Holding>) {
+    let arrays: FxHashMap<String, Bytes> = holdings
+        .iter()
+        .filter(|holding| holding.shaped > 0)
+        .map(|holding| (holding.path.clone(), holding.shaped))
+        .collect();
+    holdings.retain(|holding| {
+        let view = holding.path.strip_suffix(".base").and_then(|path| arrays.get(path));
+        view.is_none_or(|&bytes| bytes < holding.shaped)
     });
 }
 
@@ -68,6 +99,9 @@ pub fn by_site(census: &Census, process: &Process, sites: &mut Sites) -> FxHashM
             }
         }
     }
-    all.values_mut().for_each(|holdings| sort(holdings));
+    for holdings in all.values_mut() {
+        drop_bases_of_views(holdings);
+        sort(holdings);
+    }
     all
 }

@@ -1,7 +1,7 @@
 //! What is alive at a moment, by site and holder.
 
 use super::model::{Holder, Identity, SCHEMA, Source};
-use crate::growth::holders;
+use crate::growth::holders::{self, Holding};
 use crate::reconcile::{self, device::DeviceSum};
 use crate::replay::moment::Moment;
 use crate::replay::sites::{Frame, SiteId, Sites};
@@ -81,8 +81,12 @@ pub fn spaces(process: &Process, snapshot: &Snapshot, sites: &mut Sites) -> Vec<
     let describe = |(space, balances): (Space, BTreeMap<SiteId, Balance>)| {
         let describe_site = |(id, balance): (SiteId, Balance)| {
             let site = sites.frame(id);
+            // A small object from the same line, such as an iterator, shows only if it happened to be sampled.
+            let is_sure = |holding: &Holding| {
+                holding.bytes >= balance.bytes / 2 || holding.bytes as f64 > holding.doubt(&snapshot.state)
+            };
+            let holders = holdings.remove(&(space, id)).into_iter().flatten().filter(is_sure).map(Holder::from);
             // The census may be of another moment, when there was more.
-            let holders = holdings.remove(&(space, id)).into_iter().flatten().map(Holder::from);
             let holders = holders.map(|holder| Holder { bytes: holder.bytes.min(balance.bytes), ..holder }).collect();
             LiveSite {
                 source: Source::of(process, &site),
