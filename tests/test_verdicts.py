@@ -98,12 +98,18 @@ def test_a_leak_of_graph_nodes_alone(nested):
         ("comprehension", 128 + 64, "<temporary list in comprehension()>[*].grad_fn", "autograd-graph"),
         ("listed", 64, "<temporary list in listed()>[*]", "reference"),
         ("summed", 128, "<temporary Tensor in summed()>.grad_fn", "autograd-graph"),
+        ("mapped", 64, "__main__.seen[*]", "reference"),
     ],
 )
 def test_growth_inside_one_expression(leakline, name, kib, holder, cause):
     leak = finding_at(leakline.python("expressions.py", name).report(), "expressions.py", name, "cpu")
     assert leak["is_leak"] and near(leak["bytes_per_step"], kib * KIB)
     assert (leak["holders"][0]["path"], leak["holders"][0]["cause"]) == (holder, cause)
+
+
+def test_the_layers_of_one_call_are_not_steps(leakline):
+    report = leakline.python("expressions.py", "one_deep_call").report()
+    assert leaks(report) == [], summary(report)
 
 
 def test_a_loop_written_as_recursion(leakline):

@@ -1,13 +1,17 @@
 //! The program's loops, put together from the places that its threads kept coming back to.
 
+use super::phases::LEAST_STEPS;
 use crate::replay::catalog::{Catalog, PythonFrame};
 use crate::replay::survey::{Activity, Process};
 use leakline_trace::origin::Origin;
 use leakline_trace::{Frame, LoopStatement, NodeId, Turns};
+use rustc_hash::FxHashSet;
 use std::collections::BTreeMap;
 
 /// More than any program shows; it bounds the work that a forged trace can cause.
 const MAX_LOOPS: usize = 400;
+/// A model's identical layers look like calls of one small model, so it takes more repeats than any has layers.
+const MOST_LAYERS: u64 = 128;
 
 #[derive(Clone)]
 pub struct Loop {
@@ -28,7 +32,8 @@ pub struct Loop {
 #[derive(Clone, Copy, PartialEq)]
 pub enum Role {
     Ordinary,
-    Comprehension,
+    /// A comprehension, or a function that is called over and over: the step only if it calls a model.
+    Implicit,
     /// Inside a model, an optimizer or a loader: part of a step, never the step.
     Internal,
     /// The standard library handing out requests, and whatever it calls.
@@ -51,7 +56,7 @@ fn context(catalog: &Catalog, node: NodeId) -> Option<(NodeId, bool, u32)> {
     })
 }
 
-fn role(catalog: &Catalog, owner: NodeId, statement: Option<&LoopStatement>) -> Role {
+fn role(catalog: &Catalog, owner: NodeId, statement: Option<&LoopStatement>, is_callback: bool) -> Role {
     // A forked worker has its parent's frames beneath its own, and a notebook cell its kernel's.
     let mut ended = false;
     let mut frames = catalog
@@ -77,18 +82,28 @@ fn role(catalog: &Catalog, owner: NodeId, statement: Option<&LoopStatement>) -> 
         Role::Internal
     } else if own.code.origin == Origin::Platform && !own.code.is_in_torch("") || frames.any(serves) {
         Role::Server
-    } else if statement
-        .is_some_and(|statement| !["for ", "while", "async for "].iter().any(|word| statement.text.starts_with(word)))
+    } else if is_callback
+        || statement.is_some_and(|statement| {
+            !["for ", "while", "async for "].iter().any(|word| statement.text.starts_with(word))
+        })
     {
-        Role::Comprehension
+        Role::Implicit
     } else {
         Role::Ordinary
     }
 }
 
+/// The frames from which `torch.nn` is entered.
+fn layer_callers(catalog: &Catalog) -> FxHashSet<NodeId> {
+    let is_layer = |node| catalog.python_frames(node).next().is_some_and(|frame| frame.code.is_in_torch("nn/"));
+    let entered = catalog.nodes.iter().filter(|&(&node, &(parent, _))| is_layer(node) && !is_layer(parent));
+    entered.map(|(_, &(parent, _))| parent).collect()
+}
+
 /// Heads in the same statement are one loop.
 pub fn of(process: &Process) -> Vec<Loop> {
     let catalog = &process.catalog;
+    let layer_callers = layer_callers(catalog);
     let mut loops = BTreeMap::new();
     for (&head, (leakline_trace::Loop { statement, conditional, .. }, activity)) in &process.loops {
         let owner = statement.as_ref().map_or(head, |statement| statement.owner);
@@ -102,7 +117,13 @@ pub fn of(process: &Process) -> Vec<Loop> {
             Frame::Python { .. } => false,
         };
         let unquoted = !catalog.python_frames(head).any(|frame| catalog.source(&frame.code.file, frame.line).is_some());
-        let counts_repeats = repeats / 8 >= visits && (statement.is_some() || unquoted);
+        // `map` or a library's optimizer can call a function of the user's with no loop in sight.
+        let is_callback = statement.is_none()
+            && !unquoted
+            && visits >= LEAST_STEPS
+            && catalog.python_frames(head).next().is_some_and(|frame| frame.code.origin == Origin::User);
+        let least_repeats = if layer_callers.contains(&head) { MOST_LAYERS } else { 8 };
+        let counts_repeats = repeats / least_repeats >= visits && (statement.is_some() || unquoted);
         let found = Loop {
             head,
             counts_repeats,
@@ -114,13 +135,13 @@ pub fn of(process: &Process) -> Vec<Loop> {
             role: if catalog.chain(head).next().is_some_and(in_library) {
                 Role::Internal
             } else {
-                role(catalog, owner, statement.as_ref())
+                role(catalog, owner, statement.as_ref(), is_callback)
             },
             calls_model: false,
             calls_backward: false,
         };
         let key = (context(catalog, owner), statement.as_ref().map(|statement| statement.first_line));
-        if found.count >= 3 && (statement.is_some() || unquoted) {
+        if found.count >= 3 && (statement.is_some() || unquoted || is_callback) {
             loops.entry(key).or_insert_with(Vec::new).push(Head {
                 depth: catalog.chain(head).count(),
                 conditional: *conditional,

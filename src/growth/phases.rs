@@ -70,7 +70,7 @@ fn weight(process: &Process, found: &Loop) -> f64 {
     share(process, found.activity.start, found.activity.end)
         * factor(found.calls_model, 4.0)
         * factor(found.calls_backward, 4.0)
-        * factor(found.role == Role::Comprehension, 0.25)
+        * factor(found.role == Role::Implicit, 0.25)
 }
 
 /// The loops that none of the others encloses.
@@ -109,7 +109,7 @@ pub fn of(process: &Process) -> Vec<Phase> {
     let loops = loops::of(process);
     let all: Vec<_> = loops
         .iter()
-        .filter(|found| found.role == Role::Ordinary || found.role == Role::Comprehension && found.calls_model)
+        .filter(|found| found.role == Role::Ordinary || found.role == Role::Implicit && found.calls_model)
         .collect();
     let mut nests: Vec<_> = outermost(catalog, &all)
         .into_iter()

@@ -8,11 +8,12 @@ use crate::growth::holders::{self, Holding};
 use crate::growth::phases::{Clock, LEAST_STEPS};
 use crate::growth::series::{Growth, PhaseSeries, Point, SiteFacts, Subject};
 use crate::growth::shape::{Shape, Steady, Trend, classify};
+use crate::replay::catalog::PythonFrame;
 use crate::replay::sites::{SiteId, Sites};
 use crate::replay::space_name;
 use crate::replay::survey::Process;
 use leakline_trace::origin::Origin;
-use leakline_trace::{Nanos, NodeId, Space, StackId};
+use leakline_trace::{Hold, Nanos, NodeId, Space, StackId};
 use std::cmp::Reverse;
 use std::collections::BTreeMap;
 
@@ -184,7 +185,20 @@ impl Judge<'_> {
             .collect();
         let depth = |place| callers.iter().filter(|&other| other == place).count() as u64;
         let recurses = callers.iter().any(|place| depth(place) >= LEAST_STEPS);
-        !facts.import && (repeats || recurses || serves || series.seconds() >= ONE_CALL_SECONDS)
+        let loops = repeats && !self.is_one_forward_pass(space, site, &frames);
+        !facts.import && (loops || recurses || serves || series.seconds() >= ONE_CALL_SECONDS)
+    }
+
+    /// A deep model's activations grow through a single call, and hang on one graph. The loop around it may never turn.
+    fn is_one_forward_pass(&self, space: Space, site: SiteId, frames: &[PythonFrame]) -> bool {
+        let tracks = self.growth.holders.tracks(space, site);
+        let stands_in_loop = |frame: &PythonFrame| {
+            self.process.catalog.source(&frame.code.file, frame.line).is_some_and(|source| source.in_loop)
+        };
+        frames.iter().any(|frame| frame.code.is_in_torch("nn/"))
+            && frames.iter().any(stands_in_loop)
+            && tracks.iter().any(|track| track.holding.hold == Hold::Graph)
+            && tracks.iter().all(|track| track.holding.length().is_none_or(|length| length < LEAST_STEPS))
     }
 
     /// A loop that takes turns with the step, such as validation, has its growth spread over the steps.

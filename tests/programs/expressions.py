@@ -5,7 +5,7 @@ import sys
 import torch
 
 model = torch.nn.Sequential(torch.nn.Linear(64, 128), torch.nn.ReLU(), torch.nn.Linear(128, 64))
-batches = (torch.ones(256, 64) for _ in range(400))
+batches = iter([torch.ones(256, 64)] * 400)
 seen = []
 
 
@@ -19,6 +19,24 @@ def listed():
 
 def summed():
     return sum(model(batch).mean() for batch in batches)  # site: summed
+
+
+def step(batch):
+    output = model(batch)  # site: mapped
+    seen.append(output.detach())
+    return output.sum().item()
+
+
+def mapped():
+    return max(map(step, batches))
+
+
+def one_deep_call():
+    layers = [layer for _ in range(60) for layer in (torch.nn.Linear(64, 64), torch.nn.ReLU())]
+    deep = torch.nn.Sequential(*layers)
+    for batch in batches:
+        seen.append(deep(batch))
+        break
 
 
 def recursion(left=400):

@@ -17,6 +17,8 @@ struct Counter {
     /// Copied from the node, to have a walk touch one table.
     parent: NodeId,
     depth: u32,
+    /// The nearest frame outside `torch.nn`: itself, or the one that called the layers.
+    outside_layers: NodeId,
     turns: Turns,
     next_checkpoint: u64,
     head: bool,
@@ -29,6 +31,9 @@ struct Counter {
 struct Position {
     leaf: NodeId,
     rhythm: Rhythm,
+    /// The frame that called the layers which are running, and the rhythm of what they have allocated for it.
+    caller: NodeId,
+    calls: Rhythm,
 }
 
 #[derive(Default)]
@@ -77,6 +82,10 @@ fn is_generator_expression(frame: Frame) -> bool {
     matches!(frame, Frame::Python { code, .. } if CODES.get(code.0).is_some_and(|code| code.function == "<genexpr>"))
 }
 
+fn is_layer(frame: Frame) -> bool {
+    matches!(frame, Frame::Python { code, .. } if CODES.get(code.0).is_some_and(|code| code.file.contains("/torch/nn/")))
+}
+
 impl Loops {
     #[inline]
     pub fn observe(&mut self, thread: u32, leaf: NodeId, signature: Signature) -> Turn {
@@ -84,15 +93,15 @@ impl Loops {
             self.switch_to(thread);
         }
         if self.counters.len() <= leaf.index() {
-            let new = (self.counters.len() as u32..=leaf.0).map(|id| node(NodeId(id)));
-            self.counters.extend(new.map(|Node { parent, depth, .. }| Counter { parent, depth, ..Counter::default() }));
+            self.add_counters(leaf);
         }
         let (mut from, mut to) = (self.current.1.leaf, leaf);
+        let mut turn = self.repeat_layers(leaf, signature);
         if from == to {
-            return self.repeat(signature);
+            return turn.max(self.repeat(signature));
         }
-        self.current.1 = Position { leaf, rhythm: Rhythm::new(signature) };
-        let (mut turn, mut left, mut entered) = (Turn::None, NodeId::NONE, NodeId::NONE);
+        (self.current.1.leaf, self.current.1.rhythm) = (leaf, Rhythm::new(signature));
+        let (mut left, mut entered) = (NodeId::NONE, NodeId::NONE);
         while from != to {
             let (here, there) = (self.counters[from.index()], self.counters[to.index()]);
             if there.depth >= here.depth {
@@ -122,6 +131,16 @@ impl Loops {
         turn
     }
 
+    #[cold]
+    fn add_counters(&mut self, last: NodeId) {
+        for id in (self.counters.len() as u32..=last.0).map(NodeId) {
+            let Node { parent, depth, frame } = node(id);
+            let caller = self.counters.get(parent.index()).filter(|_| is_layer(frame));
+            let outside_layers = caller.map_or(id, |caller| caller.outside_layers);
+            self.counters.push(Counter { parent, depth, outside_layers, ..Counter::default() });
+        }
+    }
+
     fn switch_to(&mut self, thread: u32) {
         if self.parked.len() > 4096 {
             self.parked.clear();
@@ -132,7 +151,7 @@ impl Loops {
 
     /// A loop with one allocating statement never shows a jump.
     fn repeat(&mut self, signature: Signature) -> Turn {
-        let Position { leaf, rhythm } = &mut self.current.1;
+        let Position { leaf, rhythm, .. } = &mut self.current.1;
         let (leaf, counter) = (*leaf, &mut self.counters[leaf.index()]);
         match rhythm.observe(signature) {
             Beat::None => Turn::None,
@@ -153,6 +172,30 @@ impl Loops {
                 Turn::None
             }
         }
+    }
+
+    /// Nor does one that only calls a `Sequential`, whose layers are all called from one position.
+    #[inline]
+    fn repeat_layers(&mut self, leaf: NodeId, signature: Signature) -> Turn {
+        let (caller, position) = (self.counters[leaf.index()].outside_layers, &mut self.current.1);
+        if std::mem::replace(&mut position.caller, caller) != caller {
+            position.calls = Rhythm::new(signature);
+            return Turn::None;
+        }
+        if caller == leaf {
+            return Turn::None;
+        }
+        // A model's own layers repeat a few times in every step, so a short run of repeats is not counted.
+        let before = position.calls.established_turns();
+        position.calls.observe(signature);
+        let after = position.calls.established_turns();
+        if after == before {
+            return Turn::None;
+        }
+        let counter = &mut self.counters[caller.index()];
+        counter.turns.repeats = counter.turns.repeats.saturating_sub(before.into()) + u64::from(after);
+        (counter.head, counter.start) = (true, true);
+        self.counted(caller)
     }
 
     #[inline(always)]
@@ -202,7 +245,8 @@ impl Loops {
         self.commit();
         for (id, counter) in self.counters.iter_mut().enumerate() {
             let head = counter.head;
-            *counter = Counter { parent: counter.parent, depth: counter.depth, changed: head, ..Counter::default() };
+            let Counter { parent, depth, outside_layers, .. } = *counter;
+            *counter = Counter { parent, depth, outside_layers, changed: head, ..Counter::default() };
             self.changed.extend(head.then_some(NodeId(id as u32)));
         }
     }

@@ -45,6 +45,15 @@ impl Rhythm {
         Rhythm { anchor, patience: 8, ..Rhythm::default() }
     }
 
+    /// The turns so far, once they are many and alike.
+    pub fn established_turns(&self) -> u32 {
+        if self.turns >= ESTABLISHED && !self.is_uneven() { self.turns } else { 0 }
+    }
+
+    fn is_uneven(&self) -> bool {
+        self.uneven > self.turns / 4
+    }
+
     pub fn observe(&mut self, signature: Signature) -> Beat {
         let same_kind = u32::from(signature.tensor == self.anchor.tensor);
         self.length = self.length.saturating_add(same_kind);
@@ -74,7 +83,7 @@ impl Rhythm {
         let length = std::mem::take(&mut self.length);
         self.uneven = self.uneven.saturating_add((std::mem::replace(&mut self.last_length, length) != length).into());
         self.turns = self.turns.saturating_add(1);
-        if self.turns >= ESTABLISHED && self.uneven > self.turns / 4 {
+        if self.turns >= ESTABLISHED && self.is_uneven() {
             return Beat::Uneven;
         }
         Beat::Turn { withdrawn, established: self.turns >= ESTABLISHED }
