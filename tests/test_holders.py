@@ -1,12 +1,13 @@
 """The census names the variable that holds the memory, and leaves no mark on the program."""
 
+import collections
 import re
 import sys
 
 import pytest
 
 from support import MIB, PROGRAMS
-from support.reports import live_at, paths
+from support.reports import live_at, live_sites, paths
 
 TENSOR = 4 << 16
 
@@ -117,6 +118,22 @@ def test_the_census_leaves_no_mark(run):
         "local freed": True,
         "garbage kept": True,
     }
+
+
+def test_each_graph_holds_the_bytes_that_torch_says_it_saved(leakline):
+    run, claimed = leakline.python("saved_tensors.py"), collections.Counter()
+    for site in live_sites(run.live("held"), "cpu"):
+        for holder in site["holders"]:
+            if holder["cause"] == "autograd-graph":
+                claimed[holder["path"]] += holder["bytes"]
+    assert claimed == {f"__main__.losses['{name}'].grad_fn": saved for name, saved in run.printed().items()}
+
+
+def test_a_graph_does_not_claim_new_tensors_at_the_addresses_of_its_old_ones(leakline):
+    results = live_at(leakline.python("spent_graph.py").live("held"), "spent_graph.py", "results", "cpu")
+    assert [(holder["path"], holder["count"]) for holder in results["holders"]] == [
+        ("<unreachable Job>.results[*]", 2000)
+    ]
 
 
 def test_ten_million_objects_give_a_partial_result(leakline):

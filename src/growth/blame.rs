@@ -30,6 +30,7 @@ impl Growing<'_> {
             tracks.retain(evidence);
         }
         let mut holdings: Vec<_> = tracks.into_iter().map(|track| track.holding).collect();
+        drop_temporaries_with_a_name(&mut holdings);
         sort(&mut holdings);
         let least = holdings.first().map_or(0.0, |largest| largest.bytes as f64 * LEAST_OF_LARGEST);
         holdings.retain(|holding| holding.bytes as f64 >= least);
@@ -64,6 +65,13 @@ impl Growing<'_> {
         let (bytes, site) = (track.holding.bytes as f64, self.floor_at(then));
         bytes < site / 2.0 && bytes - track.doubt < site * least
     }
+}
+
+/// In `x = cat([x, new])` a census meets the result on its way to `x`, and the name is what to fix.
+fn drop_temporaries_with_a_name(holdings: &mut Vec<Holding>) {
+    let is_temporary = |holding: &Holding| holding.path.starts_with("<temporary ");
+    let named = holdings.iter().filter(|holding| !holding.path.starts_with('<')).map(|holding| holding.bytes).max();
+    holdings.retain(|holding| !is_temporary(holding) || named.is_none_or(|bytes| bytes < holding.bytes / 4 * 3));
 }
 
 fn gained_bytes(track: &Track) -> bool {
@@ -104,6 +112,19 @@ mod tests {
         let same_length = Track { lengths: Some((300, 300)), sightings: 2, ..found(2, MB) };
         assert!(!is_blamed(Track { last_seen: 90 * SECOND, ..same_length }, 90));
         assert!(!is_blamed(found(2, MB), 90), "later censuses did not meet it");
+    }
+
+    #[test]
+    fn a_temporary_gives_way_to_a_name_that_holds_as_much() {
+        let blamed = |named_bytes| {
+            let mut tracks = vec![found(90, 90 * MB), found(90, named_bytes)];
+            tracks[0].holding.path = "<temporary Tensor in main()>".into();
+            tracks[1].holding.path = "main().joined".into();
+            let site = Growing { grew: &|_| true, floor: &[], last_search: None };
+            Vec::from_iter(site.holders(tracks).into_iter().map(|holding| holding.path))
+        };
+        assert_eq!(blamed(89 * MB), ["main().joined"]);
+        assert_eq!(blamed(30 * MB), ["<temporary Tensor in main()>", "main().joined"]);
     }
 
     #[test]

@@ -19,6 +19,8 @@ const MAX_NODES: usize = 2_000_000;
 const MAX_CHILDREN: usize = 250_000;
 /// A graph node's vector of edges lies within this many words of its start.
 const EDGES_WITHIN: usize = 20;
+/// An object's last field lies within this many words of its block's end.
+const LAST_FIELD_WITHIN: usize = 5;
 /// Containers from this length up are reported even when they hold no recorded block.
 pub const LONG: usize = 256;
 
@@ -230,8 +232,7 @@ impl Graph {
             Kind::Torch => self.expand_wrapper(object),
             Kind::Context => {
                 let words = self.torch.memory.words(object, 40);
-                let saved = self.torch.vector_elements(&words);
-                self.link_all(&saved, false);
+                self.link_saved(&words);
             }
             _ => {}
         }
@@ -311,7 +312,11 @@ impl Graph {
         if self.torch.class_of(tensor) == torch::Class::CompoundTensor {
             let (_, words) = self.torch.contents(tensor);
             let first = self.edges.len();
-            self.link_all(words.get(20..).unwrap_or_default(), false);
+            for &word in words.get(20..).unwrap_or_default() {
+                if self.torch.class_of(word).is_tensor() {
+                    self.link(word, What::Tensor);
+                }
+            }
             self.parts.extend(&self.edges[first..]);
         }
         if let Some(meta) = self.torch.find(fields, |class| class == torch::Class::AutogradMeta) {
@@ -322,27 +327,25 @@ impl Graph {
         }
     }
 
-    fn link_all(&mut self, words: &[usize], nodes_too: bool) {
-        for &word in words {
-            match self.torch.class_of(word) {
-                class if class.is_tensor() => self.link(word, What::Tensor),
-                class if class.is_node() && nodes_too => self.link(word, What::GraphNode),
-                _ => {}
-            }
-        }
+    fn link_saved(&mut self, words: &[usize]) {
+        self.torch.saved_tensors(words).into_iter().for_each(|tensor| self.link(tensor, What::Tensor));
     }
 
     /// A node holds its saved tensors directly or in vectors, and the nodes before it in a vector.
-    /// Its direct pointers to other nodes are weak.
+    /// Its direct pointers to other nodes are weak, but for that of `CopySlices`.
     fn expand_graph_node(&mut self, node: usize) {
         let (start, words) = self.torch.contents(node);
         self.own(self.targets.at(start), None);
-        self.link_all(&words, false);
         // The edges come before any field that could hold stale bytes.
         let (head, rest) = words.split_at(words.len().min(EDGES_WITHIN));
-        let (edges, saved) = (self.torch.vector_elements(head), self.torch.vector_elements(rest));
-        self.link_all(&edges, true);
-        self.link_all(&saved, false);
+        self.link_saved(rest);
+        self.torch.next_nodes(head).into_iter().for_each(|next| self.link(next, What::GraphNode));
+        if self.torch.class_of(node) == torch::Class::CopySlices
+            && let Some(inner) =
+                self.torch.find(&rest[rest.len().saturating_sub(LAST_FIELD_WITHIN)..], torch::Class::is_node)
+        {
+            self.link(inner, What::GraphNode);
+        }
         if self.torch.class_of(node) == torch::Class::PythonNode
             && let Some(context) = words.iter().copied().find(|&word| self.is_context(word))
         {

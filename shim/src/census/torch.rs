@@ -18,6 +18,8 @@ pub enum Class {
     Node,
     /// The node of a `torch.autograd.Function`, which owns its `ctx`.
     PythonNode,
+    /// The node of an in-place change to a view, whose last field owns the operation's own node.
+    CopySlices,
     /// A graph's link to a parameter, which is not what makes a graph large.
     AccumulateGrad,
     /// The header of a `make_shared` block.
@@ -38,6 +40,9 @@ pub struct Torch {
     /// Where `TensorImpl` keeps its sizes, once a tensor has shown it.
     sizes_at: Option<usize>,
 }
+
+/// The words of a `SavedVariable` by which it is recognised.
+const SAVED_VARIABLE_HEAD: usize = 8;
 
 /// `c10::ScalarType`, whose numbers are part of torch's file format, with each one's bytes.
 const DTYPES: [(&str, u64); 16] = [
@@ -90,6 +95,7 @@ impl Torch {
                 b"N3c1011StorageImplE" => return Some(Class::Storage),
                 b"N3c1021AutogradMetaInterfaceE" => return Some(Class::AutogradMeta),
                 b"N5torch8autograd6PyNodeE" => return Some(Class::PythonNode),
+                b"N5torch8autograd10CopySlicesE" => return Some(Class::CopySlices),
                 b"N5torch8autograd14AccumulateGradE" => return Some(Class::AccumulateGrad),
                 b"N5torch8autograd4NodeE" => return Some(Class::Node),
                 name if name.starts_with(b"St23_Sp_counted_ptr_inplace") => return Some(Class::SharedCount),
@@ -123,16 +129,37 @@ impl Torch {
         (start, self.memory.words(object, usable.min(4096).saturating_sub(object - start) / 8))
     }
 
-    /// The elements of every `std::vector` among `words`, as words.
-    pub fn vector_elements(&mut self, words: &[usize]) -> Vec<usize> {
+    /// The nodes before the one whose first `words` these are.
+    pub fn next_nodes(&mut self, words: &[usize]) -> Vec<usize> {
+        let mut edges =
+            self.vector_elements(words, |torch, first| first[0] == 0 || torch.class_of(first[0]) != Class::Other);
+        edges.retain(|&word| self.class_of(word).is_node());
+        edges
+    }
+
+    /// The tensors of the `SavedVariable`s among `words`, and in the vectors among them. A node's unused
+    /// bytes point to blocks of the past, whose addresses others now have, so a pointer alone proves nothing.
+    pub fn saved_tensors(&mut self, words: &[usize]) -> Vec<usize> {
+        let listed = self.vector_elements(words, |torch, first| {
+            let class = torch.class_of(first[0]);
+            (class.is_tensor() || class == Class::Undefined) && is_saved_variable(first)
+        });
+        let candidates = words.windows(SAVED_VARIABLE_HEAD).chain(listed.windows(SAVED_VARIABLE_HEAD));
+        let pointers = candidates.filter(|fields| is_saved_variable(fields)).map(|fields| fields[0]);
+        pointers.filter(|&word| self.class_of(word).is_tensor()).collect()
+    }
+
+    /// The elements, as words, of every `std::vector` among `words` whose start is `wanted`.
+    fn vector_elements(&mut self, words: &[usize], wanted: fn(&mut Torch, &[usize]) -> bool) -> Vec<usize> {
         let is_vector = |w: &&[usize]| {
             w.iter().all(|&end| is_pointer(end)) && w[0] < w[1] && w[1] <= w[2] && w[2] - w[0] <= 1 << 20
         };
         let mut elements = Vec::new();
         for ends in words.windows(3).filter(is_vector) {
-            // Edges and saved tensors start with their pointer, which may be null.
-            if self.memory.word(ends[0]).is_some_and(|first| first == 0 || self.class_of(first) != Class::Other) {
-                elements.extend(self.memory.words(ends[0], (ends[1] - ends[0]) / 8));
+            let length = (ends[1] - ends[0]) / 8;
+            let first = self.memory.words(ends[0], length.min(SAVED_VARIABLE_HEAD));
+            if !first.is_empty() && wanted(self, &first) {
+                elements.extend(self.memory.words(ends[0], length));
             }
         }
         elements
@@ -171,12 +198,23 @@ impl Torch {
     }
 }
 
+/// A `SavedVariable` has its tensor, a `shared_ptr`, and, two to four words on by version, five flags.
+fn is_saved_variable(fields: &[usize]) -> bool {
+    let is_flags = |word: &usize| {
+        let [is_empty, is_in_place, is_original, is_leaf, is_output, ..] = word.to_le_bytes();
+        (is_in_place | is_leaf) <= 1 && matches!((is_empty, is_original | is_output), (0, 1) | (1, 0))
+    };
+    fields.len() == SAVED_VARIABLE_HEAD
+        && (fields[1..3] == [0, 0] || fields[1..3].iter().all(|&word| is_pointer(word)))
+        && fields[5..].iter().any(is_flags)
+}
+
 impl Class {
     pub fn is_tensor(self) -> bool {
         matches!(self, Class::Tensor | Class::CompoundTensor)
     }
 
     pub fn is_node(self) -> bool {
-        matches!(self, Class::Node | Class::PythonNode)
+        matches!(self, Class::Node | Class::PythonNode | Class::CopySlices)
     }
 }
