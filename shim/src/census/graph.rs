@@ -19,8 +19,6 @@ const MAX_NODES: usize = 2_000_000;
 const MAX_CHILDREN: usize = 250_000;
 /// A graph node's vector of edges lies within this many words of its start.
 const EDGES_WITHIN: usize = 20;
-/// An object's last field lies within this many words of its block's end.
-const LAST_FIELD_WITHIN: usize = 5;
 /// Containers from this length up are reported even when they hold no recorded block.
 pub const LONG: usize = 256;
 
@@ -341,8 +339,7 @@ impl Graph {
         self.link_saved(rest);
         self.torch.next_nodes(head).into_iter().for_each(|next| self.link(next, What::GraphNode));
         if self.torch.class_of(node) == torch::Class::CopySlices
-            && let Some(inner) =
-                self.torch.find(&rest[rest.len().saturating_sub(LAST_FIELD_WITHIN)..], torch::Class::is_node)
+            && let Some(inner) = self.torch.wrapped_node(rest)
         {
             self.link(inner, What::GraphNode);
         }

@@ -119,7 +119,9 @@ impl Torch {
 
     /// All the words of a heap object, and where its block starts.
     pub fn contents(&mut self, object: usize) -> (usize, Vec<usize>) {
-        let start = if self.class_of(object - 16) == Class::SharedCount { object - 16 } else { object };
+        // A header left over in the block before is followed by this block's size, and not by two counts.
+        let has_counts = self.memory.word(object - 8).is_some_and(|counts| counts >> 32 != 0);
+        let start = if has_counts && self.class_of(object - 16) == Class::SharedCount { object - 16 } else { object };
         let usable = if hooks::heap::uses_glibc_malloc() {
             self.memory.word(start - 8).map_or(0, |chunk| (chunk & !15).saturating_sub(8))
         } else {
@@ -135,6 +137,13 @@ impl Torch {
             self.vector_elements(words, |torch, first| first[0] == 0 || torch.class_of(first[0]) != Class::Other);
         edges.retain(|&word| self.class_of(word).is_node());
         edges
+    }
+
+    /// `words` end a `CopySlices`: an optional pointer, the pointer to the node, and up to four words more.
+    pub fn wrapped_node(&mut self, words: &[usize]) -> Option<usize> {
+        let pairs = words[words.len().saturating_sub(6)..].windows(2);
+        let after_pointer = pairs.filter(|pair| pair[0] == 0 || is_pointer(pair[0])).map(|pair| pair[1]);
+        self.find(&Vec::from_iter(after_pointer), Class::is_node)
     }
 
     /// The tensors of the `SavedVariable`s among `words`, and in the vectors among them. A node's unused
