@@ -105,6 +105,13 @@ def test_malloc_fragmentation(leakline, cc):
     assert "MALLOC_" in found["advice"]
 
 
+@pytest.mark.parametrize(("filling_steps", "is_leak"), [("380", False), ("50", True)])
+def test_fragmentation_counts_from_when_a_buffer_is_full(leakline, cc, filling_steps, is_leak):
+    report = leakline.run(cc("resident.c"), "fragments", filling_steps, flags=["--exact"]).report()
+    (found,) = (finding for finding in report["findings"] if finding["kind"] == "fragmentation")
+    assert (found["is_leak"], report["verdict"]) == (is_leak, "leak" if is_leak else "no-leak"), summary(report)
+
+
 def test_growth_that_nothing_explains_is_still_a_leak(leakline, cc):
     report = leakline.run(cc("resident.c"), "hides").report()
     (leak,) = leaks(report)

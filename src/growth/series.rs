@@ -1,6 +1,7 @@
 //! The second pass: cuts each phase into windows and takes every site's floor in each.
 
 use super::history::HolderHistory;
+use super::loops;
 use super::phases::{Clock, Phase};
 use crate::replay::sites::{SiteId, Sites};
 use crate::replay::state::State;
@@ -10,6 +11,9 @@ use rustc_hash::FxHashMap;
 use std::collections::BTreeMap;
 
 const WINDOWS: u64 = 120;
+/// Without steps, Python must work for this long, or serve this many calls of a model, to be judged.
+const LEAST_SECONDS: f64 = 1.0;
+const LEAST_REQUESTS: u64 = 200;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
 pub enum Subject {
@@ -54,6 +58,8 @@ pub struct PhaseSeries {
     pub floors: BTreeMap<Subject, Vec<Point>>,
     /// The coarsest sampling during the phase.
     pub sample_bytes: Bytes,
+    /// Calls of a model that a thread pool or a server made, in a phase without steps.
+    requests: u64,
     /// The least so far in the last window.
     open: FxHashMap<Subject, Point>,
     window: Option<u64>,
@@ -98,7 +104,8 @@ pub struct Growth {
 }
 
 pub fn collect(process: &Process, phases: Vec<Phase>, sites: &mut Sites) -> Growth {
-    let series = |phase| PhaseSeries {
+    let series = |phase: Phase| PhaseSeries {
+        requests: if phase.steps().is_none() { loops::requests(process, phase.start, phase.end) } else { 0 },
         phase,
         windows: Vec::new(),
         floors: BTreeMap::new(),
@@ -237,6 +244,10 @@ impl PhaseSeries {
     pub fn seconds(&self) -> f64 {
         let lengths = || self.windows.windows(2).map(|pair| pair[1].seconds - pair[0].seconds);
         lengths().sum::<f64>() - if self.phase.steps().is_none() { lengths().fold(0.0, f64::max) } else { 0.0 }
+    }
+
+    pub fn is_sustained(&self) -> bool {
+        self.requests >= LEAST_REQUESTS || self.seconds() >= LEAST_SECONDS
     }
 
     fn close_window(&mut self) {

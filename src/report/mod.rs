@@ -39,8 +39,6 @@ pub struct Options {
 
 /// How many samples it takes to show steady growth.
 const SAMPLES_TO_SHOW: u64 = 20;
-/// Without steps, a Python program must work for this long before it can be called healthy.
-const LEAST_SECONDS: f64 = 1.0;
 const LEAST_WINDOWS: usize = 12;
 
 pub fn build(trace: &Trace, options: &Options) -> Result<Report> {
@@ -225,9 +223,7 @@ fn can_clear(process: &Process, series: &series::PhaseSeries) -> bool {
         (series.windows.first().map_or(0.0, |window| window.x), series.windows.last().map_or(0.0, |window| window.x));
     match series.phase.steps() {
         Some(steps) => steps >= LEAST_STEPS && last - first >= LEAST_STEPS as f64 / 2.0,
-        None if process.catalog.python.is_some() => {
-            series.windows.len() >= 2 * LEAST_WINDOWS && series.seconds() >= LEAST_SECONDS
-        }
+        None if process.catalog.python.is_some() => series.windows.len() >= 2 * LEAST_WINDOWS && series.is_sustained(),
         None => series.windows.len() >= LEAST_WINDOWS && last - first >= 200.0,
     }
 }

@@ -30,14 +30,24 @@ pub fn of(judge: &Judge, found: &[Finding], devices: &[DeviceSum]) -> Vec<Findin
     findings
 }
 
+fn rise_since(series: &PhaseSeries, subject: Subject, window: usize) -> f64 {
+    let highest = |points: &[Point]| points.iter().map(|point| point.floor).fold(0.0, f64::max);
+    series.floors.get(&subject).map_or(0.0, |points| highest(&points[window..]) - highest(&points[..=window]))
+}
+
 /// The rise over the last two thirds, which leaves out the warm-up.
 fn late_rise(series: &PhaseSeries, subject: Subject) -> f64 {
-    let rise = |points: &Vec<Point>| {
-        let late = &points[points.len() / 3..];
-        let highest = |points: &[Point]| points.iter().map(|point| point.floor).fold(0.0, f64::max);
-        highest(late) - highest(&points[..=points.len() / 3])
+    rise_since(series, subject, series.windows.len() / 3)
+}
+
+/// The window by which the host's bounded growth, such as a replay buffer's, had ended.
+fn filled_by(series: &PhaseSeries, found: &[Finding]) -> usize {
+    let fills = |finding: &&Finding| {
+        matches!(finding.kind, Kind::Bounded | Kind::LevelsOff) && !finding.space.starts_with("cuda")
     };
-    series.floors.get(&subject).map_or(0.0, rise)
+    let full_at = |finding: &Finding| finding.bytes_per_second.map_or(finding.at_seconds, |_| Some(f64::INFINITY));
+    let seconds = found.iter().filter(fills).filter_map(full_at).fold(0.0, f64::max);
+    series.windows.partition_point(|window| window.seconds <= seconds).saturating_sub(1)
 }
 
 fn resident(judge: &Judge, series: &PhaseSeries, found: &[Finding]) -> Option<Finding> {
@@ -51,9 +61,11 @@ fn resident(judge: &Judge, series: &PhaseSeries, found: &[Finding]) -> Option<Fi
     let at_end = judge.growth.state.host.and_then(|gauge| gauge.malloc_free).unwrap_or(0) as f64;
     let at_start = series.floors.get(&Subject::MallocFree).map_or(0.0, |points| points[points.len() / 3].floor);
     let by_malloc = late_rise(series, Subject::MallocFree).max(at_end - at_start) >= (risen - explained) / 2.0;
-    // Leaked blocks fragment the heap themselves, and then they are what to fix.
-    let may_settle =
-        by_malloc && (has_host_leak || beyond < resident[0].floor / 2.0 && series.seconds() < SETTLING_SECONDS);
+    // Kept blocks fragment the heap themselves. If they leak, they are what to fix; if they stop coming, so may this.
+    let unprovoked = beyond.min(rise_since(series, Subject::Resident, filled_by(series, found)));
+    // The first readings of RSS can date from the middle of the program's loading.
+    let loaded = resident[resident.len() / 10].floor;
+    let may_settle = by_malloc && (has_host_leak || unprovoked < loaded / 2.0 && series.seconds() < SETTLING_SECONDS);
     let is_steady = matches!(trend.shape, Shape::Steady(_));
     if beyond < LEAK_IN_ALL || !is_steady && !by_malloc {
         return None;
