@@ -129,13 +129,13 @@ def test_a_healthy_server(leakline):
     assert report["verdict"] == "no-leak", summary(report)
 
 
-@pytest.mark.parametrize(("mode", "verdict"), [("healthy", "no-leak"), ("leaky", "leak")])
-def test_many_quick_calls_from_a_thread_pool_are_enough_to_judge(leakline, mode, verdict):
+@pytest.mark.parametrize(
+    ("mode", "verdict", "holders"), [("healthy", "no-leak", []), ("leaky", "leak", ["__main__.kept[*]"])]
+)
+def test_many_quick_calls_from_a_thread_pool_are_enough_to_judge(leakline, mode, verdict, holders):
     report = leakline.python("pooled_model.py", mode).report()
     assert report["verdict"] == verdict, summary(report)
-    assert [paths(leak)[0] for leak in leaks(report) if leak["space"] == "cpu"] == ["__main__.kept[*]"] * (
-        mode == "leaky"
-    )
+    assert [paths(leak)[0] for leak in leaks(report) if leak["space"] == "cpu"] == holders
 
 
 def test_a_jit_that_warms_up_levels_off(leakline, cc):

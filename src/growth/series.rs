@@ -58,8 +58,8 @@ pub struct PhaseSeries {
     pub floors: BTreeMap<Subject, Vec<Point>>,
     /// The coarsest sampling during the phase.
     pub sample_bytes: Bytes,
-    /// Calls of a model that a thread pool or a server made, in a phase without steps.
-    requests: u64,
+    /// Whether it did enough work to be judged without steps.
+    pub is_sustained: bool,
     /// The least so far in the last window.
     open: FxHashMap<Subject, Point>,
     window: Option<u64>,
@@ -104,12 +104,12 @@ pub struct Growth {
 }
 
 pub fn collect(process: &Process, phases: Vec<Phase>, sites: &mut Sites) -> Growth {
-    let series = |phase: Phase| PhaseSeries {
-        requests: if phase.steps().is_none() { loops::requests(process, phase.start, phase.end) } else { 0 },
+    let series = |phase| PhaseSeries {
         phase,
         windows: Vec::new(),
         floors: BTreeMap::new(),
         sample_bytes: 0,
+        is_sustained: false,
         open: FxHashMap::default(),
         window: None,
         previous: Window::default(),
@@ -131,7 +131,12 @@ pub fn collect(process: &Process, phases: Vec<Phase>, sites: &mut Sites) -> Grow
         Record::Census(census) => growth.holders.add(census, &growth.state, process, sites),
         _ => growth.state.apply(&record),
     });
-    growth.phases.iter_mut().for_each(PhaseSeries::close_window);
+    for series in &mut growth.phases {
+        series.close_window();
+        let phase = &series.phase;
+        series.is_sustained = series.seconds() >= LEAST_SECONDS
+            || phase.steps().is_none() && loops::requests(process, phase.start, phase.end) >= LEAST_REQUESTS;
+    }
     growth
 }
 
@@ -244,10 +249,6 @@ impl PhaseSeries {
     pub fn seconds(&self) -> f64 {
         let lengths = || self.windows.windows(2).map(|pair| pair[1].seconds - pair[0].seconds);
         lengths().sum::<f64>() - if self.phase.steps().is_none() { lengths().fold(0.0, f64::max) } else { 0.0 }
-    }
-
-    pub fn is_sustained(&self) -> bool {
-        self.requests >= LEAST_REQUESTS || self.seconds() >= LEAST_SECONDS
     }
 
     fn close_window(&mut self) {

@@ -101,9 +101,7 @@ fn leak(page: &mut Page, report: &Report, group: &Group, number: usize) {
     match first.kind {
         Kind::Leak => origin(page, first, others.filter(|other| other.space == group.space)),
         Kind::Fragmentation => page.field("what", "RSS grows while live bytes stay flat: malloc fragmentation"),
-        _ if first.space.starts_with("cuda") => {
-            page.field("what", "nvidia-smi's figure grows, and no allocation explains it")
-        }
+        _ if first.is_on_device() => page.field("what", "nvidia-smi's figure grows, and no allocation explains it"),
         _ => page.field("what", "RSS grows, and no allocation explains it"),
     }
     for (index, holder) in group.holders.iter().take(3).enumerate() {

@@ -4,7 +4,7 @@ use super::model::{Cause, Finding, Holder, Kind, OomCause};
 use crate::growth::history::HolderHistory;
 
 pub fn for_finding(finding: &Finding, censuses: &HolderHistory) -> Option<String> {
-    let on_device = finding.space.starts_with("cuda");
+    let on_device = finding.is_on_device();
     let advice = match finding.kind {
         Kind::Leak => finding
             .holders

@@ -169,7 +169,7 @@ impl Judge<'_> {
         let frames: Vec<_> =
             catalog.python_frames(catalog.stack(facts.main.map(|main| main.0.stack).unwrap_or_default()).0).collect();
         let Some(own) = frames.iter().position(|frame| frame.code.origin == Origin::User) else {
-            return !facts.import && (catalog.python.is_none() || series.is_sustained());
+            return !facts.import && (catalog.python.is_none() || series.is_sustained);
         };
         let repeats = frames[own..].iter().any(|frame| match catalog.source(&frame.code.file, frame.line) {
             Some(source) => source.in_loop,

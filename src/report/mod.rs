@@ -223,14 +223,14 @@ fn can_clear(process: &Process, series: &series::PhaseSeries) -> bool {
         (series.windows.first().map_or(0.0, |window| window.x), series.windows.last().map_or(0.0, |window| window.x));
     match series.phase.steps() {
         Some(steps) => steps >= LEAST_STEPS && last - first >= LEAST_STEPS as f64 / 2.0,
-        None if process.catalog.python.is_some() => series.windows.len() >= 2 * LEAST_WINDOWS && series.is_sustained(),
+        None if process.catalog.python.is_some() => series.windows.len() >= 2 * LEAST_WINDOWS && series.is_sustained,
         None => series.windows.len() >= LEAST_WINDOWS && last - first >= 200.0,
     }
 }
 
 fn spaces(process: &Process, growth: &Growth, findings: &[Finding]) -> Vec<SpaceReport> {
     let total = |name: Option<&str>, rate: fn(&Finding) -> Option<u64>| {
-        let here = |finding: &&Finding| name.map_or(!finding.space.starts_with("cuda"), |name| finding.space == name);
+        let here = |finding: &&Finding| name.map_or(!finding.is_on_device(), |name| finding.space == name);
         findings.iter().filter(|finding| finding.is_leak).filter(here).filter_map(rate).reduce(u64::saturating_add)
     };
     let describe = |(space, summary): (Space, crate::replay::survey::SpaceSummary)| {

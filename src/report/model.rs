@@ -197,6 +197,12 @@ pub struct Finding {
     pub floor: Vec<(f64, Bytes)>,
 }
 
+impl Finding {
+    pub fn is_on_device(&self) -> bool {
+        self.space.starts_with("cuda")
+    }
+}
+
 #[derive(Clone, Serialize)]
 pub struct Source {
     pub first_line: u32,

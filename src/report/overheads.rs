@@ -42,9 +42,7 @@ fn late_rise(series: &PhaseSeries, subject: Subject) -> f64 {
 
 /// The window by which the host's bounded growth, such as a replay buffer's, had ended.
 fn filled_by(series: &PhaseSeries, found: &[Finding]) -> usize {
-    let fills = |finding: &&Finding| {
-        matches!(finding.kind, Kind::Bounded | Kind::LevelsOff) && !finding.space.starts_with("cuda")
-    };
+    let fills = |finding: &&Finding| matches!(finding.kind, Kind::Bounded | Kind::LevelsOff) && !finding.is_on_device();
     let full_at = |finding: &Finding| finding.bytes_per_second.map_or(finding.at_seconds, |_| Some(f64::INFINITY));
     let seconds = found.iter().filter(fills).filter_map(full_at).fold(0.0, f64::max);
     series.windows.partition_point(|window| window.seconds <= seconds).saturating_sub(1)
@@ -55,7 +53,7 @@ fn resident(judge: &Judge, series: &PhaseSeries, found: &[Finding]) -> Option<Fi
     let (risen, explained) = (late_rise(series, Subject::Resident), late_rise(series, Subject::Tracked));
     let trend = classify(&series.windows, resident);
     // Where the hooks' blocks grow too, malloc's overhead on them is no finding of its own.
-    let has_host_leak = found.iter().any(|finding| finding.is_leak && !finding.space.starts_with("cuda"));
+    let has_host_leak = found.iter().any(|finding| finding.is_leak && !finding.is_on_device());
     let beyond = risen - explained * if has_host_leak { 4.0 } else { 2.0 };
     // Malloc is asked seldom where asking is slow, but always at the end.
     let at_end = judge.growth.state.host.and_then(|gauge| gauge.malloc_free).unwrap_or(0) as f64;
