@@ -51,7 +51,7 @@ def test_the_list_that_a_comprehension_is_building(run):
 
 
 def layout_in_the_shim(name):
-    source = (ROOT / "shim" / "src" / "python" / "layout.rs").read_text()
+    source = (ROOT / "shim" / "src" / "cpython" / "layout.rs").read_text()
     body = re.search(rf"const {name}: Layout =\s*Layout \{{(.*?)\}};", source, re.DOTALL)[1]
     base = re.search(r"\.\.(V\d+)", body)
     return (layout_in_the_shim(base[1]) if base else {}) | offsets(body)

@@ -1,7 +1,10 @@
 //! What a program can ask of the shim. The `leakline` Python module finds these with `dlsym`.
 
-use crate::recorder::event::{Event, Kind};
-use crate::{lifecycle, moments, recorder, thread};
+use crate::control::{events, marks, session};
+use crate::hooks::ensure_recording;
+use crate::recorder;
+use crate::state::event::{Event, Kind};
+use crate::state::thread;
 use leakline_trace::Pool;
 use std::ffi::{CStr, c_char};
 
@@ -12,7 +15,7 @@ use std::ffi::{CStr, c_char};
 #[cfg_attr(not(test), unsafe(no_mangle))]
 pub unsafe extern "C" fn leakline_mark(name: *const c_char) {
     // SAFETY: the caller's promise.
-    thread::enter(|thread| moments::mark(thread, &unsafe { CStr::from_ptr(name) }.to_string_lossy(), false));
+    mark(unsafe { CStr::from_ptr(name) }, false);
 }
 
 /// Marks this moment, always with a census.
@@ -22,14 +25,18 @@ pub unsafe extern "C" fn leakline_mark(name: *const c_char) {
 #[cfg_attr(not(test), unsafe(no_mangle))]
 pub unsafe extern "C" fn leakline_inspect(name: *const c_char) {
     // SAFETY: the caller's promise.
-    thread::enter(|thread| moments::mark(thread, &unsafe { CStr::from_ptr(name) }.to_string_lossy(), true));
+    mark(unsafe { CStr::from_ptr(name) }, true);
+}
+
+fn mark(name: &CStr, insist: bool) {
+    thread::enter(|thread| ensure_recording().then(|| marks::mark(thread, &name.to_string_lossy(), insist)));
 }
 
 /// Says that a step begins, in place of the inferred ones.
 #[cfg_attr(not(test), unsafe(no_mangle))]
 pub extern "C" fn leakline_step() {
-    thread::enter(|_| lifecycle::ensure_recording());
-    recorder::send_plain(Event::new(Kind::Step, Pool::Heap, 0));
+    thread::enter(|_| ensure_recording());
+    events::send_plain(Event::new(Kind::Step, Pool::Heap, 0));
 }
 
 /// Gives the source of Python code that is in no file, before it runs.
@@ -48,5 +55,5 @@ pub unsafe extern "C" fn leakline_source(file: *const c_char, text: *const c_cha
 /// Returns once everything so far is in the trace.
 #[cfg_attr(not(test), unsafe(no_mangle))]
 pub extern "C" fn leakline_flush() {
-    thread::enter(|_| lifecycle::ensure_recording().then(recorder::writer::flush_now));
+    thread::enter(|_| ensure_recording().then(session::flush_now));
 }

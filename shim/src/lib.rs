@@ -4,16 +4,27 @@
 // Unit tests leave the hooks out, so that the test runner is not itself traced.
 #![cfg_attr(test, allow(dead_code, unused_imports))]
 
-mod census;
-mod config;
-mod exports;
-mod gauges;
-mod hooks;
-mod installed;
-mod lifecycle;
-mod moments;
-mod python;
-mod recorder;
-mod stack;
+// The layers, lowest first. Each imports only from those before it, which `tests/layers.rs` checks.
+mod arch;
+
 mod sys;
-mod thread;
+
+mod state;
+
+mod cpython;
+
+mod capture;
+
+mod recorder;
+
+mod gauges;
+
+mod census;
+
+mod control;
+
+mod hooks;
+
+mod lifecycle;
+
+mod exports;

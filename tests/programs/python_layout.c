@@ -1,4 +1,4 @@
-/* Prints, from an interpreter's own headers, its row of shim/src/python/layout.rs. */
+/* Prints, from an interpreter's own headers, its row of shim/src/cpython/layout.rs. */
 #define Py_BUILD_CORE 1
 #include <Python.h>
 #include <frameobject.h>

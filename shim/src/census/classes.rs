@@ -1,7 +1,7 @@
 //! What the census needs to know of each Python type.
 
-use crate::python::api::{Object, type_name};
-use crate::python::layout::class;
+use crate::cpython::api::{Object, type_name};
+use crate::cpython::layout::class;
 use crate::sys::read;
 use std::ffi::CStr;
 

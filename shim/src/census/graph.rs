@@ -3,8 +3,8 @@
 use super::classes::{self, Class, Kind};
 use super::targets::{TargetId, Targets};
 use super::torch::{self, Shape, Torch};
-use crate::python::api::{Api, Object, length_of, type_of};
-use crate::python::layout::class;
+use crate::cpython::api::{Api, Object, length_of, type_of};
+use crate::cpython::layout::class;
 use crate::sys::{clock, read};
 use leakline_trace::Account;
 use rustc_hash::{FxHashMap, FxHashSet};

@@ -1,6 +1,7 @@
 //! Reads C++ objects through the kernel. Threads without the GIL may free them at any moment, and a
 //! read that fails or is stale must cost no more than a missed holder.
 
+use crate::arch::ADDRESS_BITS;
 use crate::sys;
 use std::fs::File;
 use std::os::unix::fs::FileExt;
@@ -59,5 +60,5 @@ impl Memory {
 }
 
 pub fn is_pointer(word: usize) -> bool {
-    word.is_multiple_of(8) && (1 << 16..1 << 47).contains(&word)
+    word.is_multiple_of(8) && (1 << 16..1 << ADDRESS_BITS).contains(&word)
 }

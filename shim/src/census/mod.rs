@@ -15,12 +15,12 @@ mod temporaries;
 mod torch;
 mod unreachable;
 
-use crate::python::api::{Api, length_of};
-use crate::python::call_helper;
-use crate::python::layout::object;
+use crate::cpython::api::{Api, length_of};
+use crate::cpython::call_helper;
+use crate::cpython::layout::object;
+use crate::recorder;
 use crate::sys::clock::{self, MILLISECOND};
-use crate::sys::read;
-use crate::{lifecycle, recorder};
+use crate::sys::{self, read};
 use graph::Graph;
 use leakline_trace::Census;
 use roots::Tier;
@@ -57,7 +57,7 @@ pub unsafe fn take(api: &'static Api, scope: Scope) -> u64 {
         (api.PyErr_Fetch)(&mut kind, &mut value, &mut traceback);
         let collecting = number(api, c"gc_enabled") == 1;
         number(api, c"gc_disable");
-        let census = lifecycle::contain_panic(|| search(api, scope, &mut widened)).flatten();
+        let census = sys::contain_panic(|| search(api, scope, &mut widened)).flatten();
         (api.PyErr_Clear)();
         if collecting {
             number(api, c"gc_enable");

@@ -3,9 +3,9 @@
 use super::classes::{self, Kind};
 use super::graph::{Graph, NodeId, What};
 use super::roots;
-use crate::python::api::{Object, length_of, tuple_items, type_name, type_of};
-use crate::python::frames::{RawFrame, TAG_BITS};
-use crate::python::layout::{class, object};
+use crate::cpython::api::{Object, length_of, tuple_items, type_name, type_of};
+use crate::cpython::frames::{RawFrame, TAG_BITS};
+use crate::cpython::layout::{class, object};
 use crate::sys::read;
 use leakline_trace::{Container, Hold};
 use rustc_hash::{FxHashMap, FxHashSet};

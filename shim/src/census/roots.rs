@@ -1,10 +1,10 @@
 //! The names that paths start from: each thread's local variables and each module's globals.
 
 use super::graph::{Graph, NodeId};
-use crate::python::api::{Api, Object, tuple_items, type_of};
-use crate::python::frames::{self, RawFrame, TAG_BITS};
-use crate::python::layout::object;
-use crate::stack::table::TABLE;
+use crate::capture::stack::table::TABLE;
+use crate::cpython::api::{Api, Object, tuple_items, type_of};
+use crate::cpython::frames::{self, RawFrame, TAG_BITS};
+use crate::cpython::layout::object;
 use crate::sys::read;
 use leakline_trace::Hold;
 use std::rc::Rc;

@@ -1,8 +1,8 @@
 //! The recorded blocks whose holders are sought.
 
-use crate::recorder::event::Kind;
+use crate::capture::stack;
 use crate::recorder::ledger::{Ledger, Live};
-use crate::stack;
+use crate::state::event::Kind;
 use leakline_trace::{Account, Balance, Pool};
 use rustc_hash::FxHashMap;
 

@@ -3,8 +3,8 @@
 
 use super::memory::Memory;
 use super::roots;
-use crate::python::api::{Api, Object};
-use crate::python::frames::{RawFrame, TAG_BITS};
+use crate::cpython::api::{Api, Object};
+use crate::cpython::frames::{RawFrame, TAG_BITS};
 use crate::sys::read;
 use rustc_hash::FxHashMap;
 use std::mem::MaybeUninit;

@@ -3,7 +3,7 @@
 //! the C++ type information behind it, so nothing rests on one version's layout being right.
 
 use super::memory::{Memory, is_pointer};
-use crate::hooks;
+use crate::sys::malloc;
 use rustc_hash::FxHashMap;
 
 #[derive(Clone, Copy, PartialEq)]
@@ -122,7 +122,7 @@ impl Torch {
         // A header left over in the block before is followed by this block's size, and not by two counts.
         let has_counts = self.memory.word(object - 8).is_some_and(|counts| counts >> 32 != 0);
         let start = if has_counts && self.class_of(object - 16) == Class::SharedCount { object - 16 } else { object };
-        let usable = if hooks::heap::uses_glibc_malloc() {
+        let usable = if malloc::is_glibcs() {
             self.memory.word(start - 8).map_or(0, |chunk| (chunk & !15).saturating_sub(8))
         } else {
             // SAFETY: the other allocators answer from their own tables, and a live object was just seen here.

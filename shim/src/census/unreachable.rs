@@ -4,8 +4,8 @@ use super::classes::Kind;
 use super::graph::{Graph, NodeId, What};
 use super::roots::{Root, Tier};
 use super::temporaries;
-use crate::python::api::{Object, type_name, type_of};
-use crate::python::layout::object;
+use crate::cpython::api::{Object, type_name, type_of};
+use crate::cpython::layout::object;
 use crate::sys::read;
 use leakline_trace::Hold;
 

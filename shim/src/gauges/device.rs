@@ -1,10 +1,12 @@
 //! Samples NVML about once a second, on a thread of its own because NVML can block for long.
 
+use super::book::{BOOK, CALLS_IN_FLIGHT};
+use super::driver;
 use super::nvml::{self, Nvml};
-use crate::hooks::cuda::{CALLS_IN_FLIGHT, book::BOOK, driver};
-use crate::sys::{self, clock, lock::Lock, worker::Worker};
-use crate::thread::{self, Thread};
-use crate::{lifecycle, recorder};
+use crate::recorder;
+use crate::state::thread::{self, Thread};
+use crate::state::{phase, worker::Worker};
+use crate::sys::{self, clock, lock::Lock};
 use leakline_trace::{DeviceGauge, DeviceInfo, Record};
 use std::collections::BTreeMap;
 use std::sync::atomic::Ordering::SeqCst;
@@ -38,7 +40,7 @@ struct Watched {
 /// Called from a thread of the program, so that the sampler shares its descriptors with any other user of NVML.
 pub fn watch(thread: &Thread, device: u8) {
     extern "C" fn before_cuda_unloads() {
-        if lifecycle::owns_recorder() {
+        if phase::owns_recorder() {
             thread::enter(|_| finish());
         }
     }
@@ -87,7 +89,7 @@ fn run() {
     driver::stay_out_of_captures();
     let mut state = STATE.lock();
     let sampler = state.get_or_insert_with(|| Sampler { nvml: Nvml::load(), devices: BTreeMap::new() });
-    while !SAMPLER.should_stop() && lifecycle::is_recording() {
+    while !SAMPLER.should_stop() && phase::is_recording() {
         let (ticket, start) = (ASKED.load(SeqCst), clock::now());
         let devices = DEVICES.load(SeqCst);
         (0..64).filter(|device| devices >> device & 1 != 0).for_each(|device| sampler.sample(device));

@@ -1,10 +1,9 @@
 //! RSS and what explains it. Readings that take the kernel or malloc long are made only as often
 //! as keeps their cost near nothing.
 
-use crate::hooks::{self, Real};
-use crate::recorder::channel;
+use crate::state::lane;
 use crate::sys::clock::{self, MILLISECOND, SECOND};
-use crate::sys::{self, PAGE};
+use crate::sys::{self, PAGE, lock::Lock, malloc, real::Real};
 use leakline_trace::cgroup::Cgroup;
 use leakline_trace::{Bytes, HostGauge, Nanos};
 use std::fs::read_to_string;
@@ -16,9 +15,11 @@ struct MallocInfo([usize; 10]);
 
 static MALLINFO: Real<unsafe extern "C" fn() -> MallocInfo> = Real::new("mallinfo2");
 
-#[derive(Default)]
+/// Locked only by the holder of the recorder.
+pub static HOST: Lock<HostGauges> = Lock::new(HostGauges::new(false));
+
 pub struct HostGauges {
-    pub forked: bool,
+    forked: bool,
     next: Nanos,
     next_malloc: Nanos,
     next_pages: Nanos,
@@ -39,7 +40,18 @@ fn dev_shm_used() -> Option<Bytes> {
     }
 }
 
+/// # Safety
+/// Only for the one thread of a newly forked child.
+pub unsafe fn forget_parent() {
+    // SAFETY: the caller's promise.
+    unsafe { HOST.abandon(HostGauges::new(true)) }
+}
+
 impl HostGauges {
+    const fn new(forked: bool) -> Self {
+        HostGauges { forked, next: 0, next_malloc: 0, next_pages: 0, cgroup: None }
+    }
+
     pub fn oom_kills(&mut self) -> Option<u64> {
         self.cgroup.get_or_insert_with(Cgroup::of_this_process).oom_kills()
     }
@@ -58,7 +70,7 @@ impl HostGauges {
             rss: kibibytes(&status, "VmRSS").unwrap_or(0),
             file_backed: kibibytes(&status, "RssFile").unwrap_or(0),
             shared: kibibytes(&status, "RssShmem").unwrap_or(0),
-            recorder: (sys::allocator::mapped_bytes() + channel::resident_bytes()).next_multiple_of(PAGE as u64),
+            recorder: (sys::allocator::mapped_bytes() + lane::resident_bytes()).next_multiple_of(PAGE as u64),
             dev_shm: dev_shm_used(),
             cgroup_used: cgroup.used(),
             cgroup_limit: cgroup.limit(),
@@ -86,7 +98,7 @@ fn timed(job: impl FnOnce()) -> Nanos {
 }
 
 fn add_malloc(gauge: &mut HostGauge) {
-    if hooks::heap::uses_glibc_malloc() && MALLINFO.address() != 0 {
+    if malloc::is_glibcs() && MALLINFO.address() != 0 {
         // SAFETY: glibc has the function, and no hook runs while malloc holds its locks.
         let MallocInfo([_, _, _, _, mapped, _, _, in_use, free, _]) = unsafe { MALLINFO.get()() };
         (gauge.malloc_in_use, gauge.malloc_free) = (Some((mapped + in_use) as u64), Some(free as u64));

@@ -1,5 +1,7 @@
 //! Readings of what the system and the GPU say that the process uses.
 
+pub mod book;
 pub mod device;
+pub mod driver;
 pub mod host;
 mod nvml;

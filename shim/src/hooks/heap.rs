@@ -1,15 +1,15 @@
 //! The malloc family, and so C++ `new`. An unsampled call costs a subtraction and a jump.
 
-use super::Real;
-use crate::recorder::event::{Event, Kind};
-use crate::recorder::{self, sampler, tracked};
-use crate::stack::{self, Depth};
+use super::{Real, ensure_recording, python};
+use crate::capture::stack::{self, Depth};
+use crate::capture::{sampler, tracked};
+use crate::control::{events, marks};
+use crate::recorder;
+use crate::state::event::{Event, Kind};
+use crate::state::{config, countdown::LARGE, phase, thread};
 use crate::sys::{self, elf};
-use crate::{config, lifecycle, moments, python, thread};
 use leakline_trace::{Pool, Record};
 use std::ffi::c_int;
-use std::ops::Range;
-use std::sync::OnceLock;
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 
 type Sized = unsafe extern "C" fn(usize) -> usize;
@@ -27,8 +27,6 @@ static PVALLOC: Real<Sized> = Real::new("pvalloc");
 
 /// The real `free`, once it is known that only tracked blocks are recorded.
 static SAMPLED_FREE: AtomicUsize = AtomicUsize::new(0);
-/// Where jemalloc or the like lies, when it stands in for glibc's malloc.
-static OTHER_ALLOCATOR: OnceLock<Range<usize>> = OnceLock::new();
 
 pub fn prepare() {
     SAMPLED_FREE.store(if config::get().exact { 0 } else { FREE.address() }, Relaxed);
@@ -42,7 +40,7 @@ pub fn prepare() {
         let note = format!("the malloc of {name} comes before leakline's, so small blocks show only as its mappings");
         return recorder::write(Record::Note(note));
     }
-    let _ = OTHER_ALLOCATOR.set(allocator.range());
+    sys::malloc::note_replacement(allocator);
     if elf::first_symbol(b"_Znwm").is_some_and(|new| allocator.range().contains(&new)) {
         recorder::write(Record::Note(format!("{name} serves C++ `new` itself, so those blocks show only in RSS")));
     }
@@ -52,20 +50,6 @@ pub fn prepare() {
 #[inline(always)]
 fn frees_only_tracked() -> bool {
     SAMPLED_FREE.load(Relaxed) != 0
-}
-
-pub fn uses_glibc_malloc() -> bool {
-    static ANSWER: OnceLock<bool> = OnceLock::new();
-    *ANSWER.get_or_init(|| {
-        let malloc =
-            elf::search(|object| object.symbol(b"malloc").filter(|_| object.symbol(b"leakline_mark").is_none()));
-        malloc == elf::first_symbol(b"__libc_malloc") && OTHER_ALLOCATOR.get().is_none()
-    })
-}
-
-/// The mappings that an allocator makes hold blocks that are counted already.
-pub fn is_inside_allocator(caller: usize) -> bool {
-    OTHER_ALLOCATOR.get().is_some_and(|range| range.contains(&caller))
 }
 
 /// Our hook for a function of the family, if `found` is the function behind it.
@@ -96,7 +80,7 @@ macro_rules! allocators {
             }
             // SAFETY: the program's own call, passed on unchanged.
             unsafe {
-                match $real.address.load(Relaxed) != 0 && thread::current().heap.skips($size) {
+                match $real.is_found() && thread::current().heap.skips($size) {
                     true => $real.get()($($argument),*),
                     false => recorded($($argument),*),
                 }
@@ -119,7 +103,7 @@ pub unsafe extern "C" fn posix_memalign(result: *mut usize, alignment: usize, si
     let thread = thread::current();
     // SAFETY: the program's own call, passed on unchanged; `result` is read only after success.
     unsafe {
-        if thread.in_tensor_allocator.get() && size < sampler::LARGE || thread.heap.skips(size) {
+        if thread.in_tensor_allocator.get() && size < LARGE || thread.heap.skips(size) {
             return POSIX_MEMALIGN.get()(result, alignment, size);
         }
         let error = POSIX_MEMALIGN.get()(result, alignment, size);
@@ -158,7 +142,7 @@ pub unsafe extern "C" fn realloc(old: usize, size: usize) -> usize {
         if failed && !config::get().exact {
             tracked::insert(old);
         }
-        recorder::send_plain(Event::new(if failed { Kind::NotResized } else { Kind::Resized }, Pool::Heap, 0));
+        events::send_plain(Event::new(if failed { Kind::NotResized } else { Kind::Resized }, Pool::Heap, 0));
     }
     new
 }
@@ -178,9 +162,9 @@ pub unsafe extern "C" fn reallocarray(old: usize, count: usize, size: usize) -> 
 fn releasing(block: usize, kind: Kind) -> bool {
     let thread = thread::current();
     let recorded = block != 0
-        && lifecycle::is_recording()
+        && phase::is_recording()
         && if config::get().exact { !thread.in_tensor_allocator.get() } else { tracked::remove(block) };
-    recorded && recorder::send_plain(Event::new(kind, Pool::Heap, block))
+    recorded && events::send_plain(Event::new(kind, Pool::Heap, block))
 }
 
 /// Says whether the block was recorded.
@@ -189,13 +173,13 @@ fn allocated(block: usize, size: usize, kind: Kind) -> bool {
     let recorded = thread::enter(
         #[inline(always)]
         |thread| {
-            if !lifecycle::ensure_recording() {
+            if !ensure_recording() {
                 thread.heap.rest();
                 return false;
             }
             let in_tensor = thread.in_tensor_allocator.get();
-            if block == 0 && size >= sampler::LARGE && size <= isize::MAX as usize {
-                moments::refused(thread, if in_tensor { Pool::CpuTensor } else { Pool::Heap }, size as u64);
+            if block == 0 && size >= LARGE && size <= isize::MAX as usize {
+                marks::refused(thread, if in_tensor { Pool::CpuTensor } else { Pool::Heap }, size as u64);
             }
             if block == 0 || in_tensor {
                 return false;
@@ -207,7 +191,7 @@ fn allocated(block: usize, size: usize, kind: Kind) -> bool {
             if !config::get().exact {
                 tracked::insert(block);
             }
-            recorder::send_alloc(
+            events::send_alloc(
                 thread,
                 Event { size: size as u64, stack, precision, ..Event::new(kind, Pool::Heap, block) },
             );

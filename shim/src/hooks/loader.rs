@@ -1,9 +1,10 @@
 //! `dlsym`, through which most libraries reach the CUDA driver, and `dlclose`. `dlopen` is left
 //! alone: it searches the RUNPATH of whoever calls it.
 
-use super::{Arguments, Real, cuda, heap};
+use super::{Arguments, Real, cuda, heap, python, trampolines};
+use crate::capture::stack;
+use crate::state::{phase, thread};
 use crate::sys::elf;
-use crate::{lifecycle, python, stack, thread};
 use std::ffi::{CStr, c_int};
 
 type Dlsym = unsafe extern "C" fn(usize, usize) -> usize;
@@ -50,12 +51,12 @@ fn answer(handle: usize, symbol: &CStr, caller: usize) -> Option<usize> {
         };
         return Some(cuda::wrap(hook, found));
     }
-    if name.starts_with(b"Py") && lifecycle::is_recording() {
+    if name.starts_with(b"Py") && phase::is_recording() {
         thread::enter(|thread| thread.with_room(python::detect));
     }
     match name {
         _ if by_scope => None,
-        b"PyInit__C" => Some(python::patches::wrap_torch_init(look_up(handle))),
+        b"PyInit__C" => Some(python::methods::wrap_torch_init(look_up(handle))),
         // `ctypes.CDLL("libc.so.6").free` would otherwise go round the hooks.
         _ if name == b"free" || name.ends_with(b"alloc") || name.ends_with(b"memalign") => {
             let found = look_up(handle);

@@ -1,8 +1,8 @@
 //! The ways in which a process ends, is replaced, or learns how a child ended.
 
-use super::{Arguments, Real};
-use crate::recorder::event::{Event, Kind};
-use crate::{lifecycle, recorder};
+use super::{Arguments, Real, trampolines};
+use crate::control::{events, session, threads};
+use crate::state::event::{Event, Kind};
 use leakline_trace::{Ending, Pool};
 use std::ffi::c_int;
 
@@ -46,13 +46,13 @@ extern "C" fn before_ending(arguments: &mut Arguments, _: usize, which: usize) -
         crate::sys::set_errno(libc::ENOSYS);
         -1
     }
-    lifecycle::finish(if which < FIRST_EXEC { Ending::Exit(arguments[0] as i32 & 0xff) } else { Ending::Exec });
+    session::finish(if which < FIRST_EXEC { Ending::Exit(arguments[0] as i32 & 0xff) } else { Ending::Exec });
     Some(ENDINGS[which].address()).filter(|&real| real != 0).unwrap_or(absent as *const () as usize)
 }
 
 /// A child that was killed cannot say so itself.
 fn killed(pid: c_int, signal: c_int) {
-    recorder::send_plain(Event { size: signal as u64, ..Event::new(Kind::ChildKilled, Pool::Heap, pid as usize) });
+    events::send_plain(Event { size: signal as u64, ..Event::new(Kind::ChildKilled, Pool::Heap, pid as usize) });
 }
 
 #[cfg_attr(not(test), unsafe(no_mangle))]
@@ -99,11 +99,11 @@ pub unsafe extern "C-unwind" fn waitid(kind: c_int, id: u32, info: *mut libc::si
 #[cfg_attr(not(test), unsafe(no_mangle))]
 pub unsafe extern "C" fn unshare(flags: c_int) -> c_int {
     // SAFETY: the program's own call, passed on unchanged.
-    lifecycle::without_threads(false, || unsafe { UNSHARE.get()(flags) })
+    threads::without_ours(false, || unsafe { UNSHARE.get()(flags) })
 }
 
 #[cfg_attr(not(test), unsafe(no_mangle))]
 pub unsafe extern "C" fn setns(file: c_int, kind: c_int) -> c_int {
     // SAFETY: the program's own call, passed on unchanged.
-    lifecycle::without_threads(false, || unsafe { SETNS.get()(file, kind) })
+    threads::without_ours(false, || unsafe { SETNS.get()(file, kind) })
 }

@@ -1,10 +1,11 @@
 //! PyTorch's tensor allocators. Its CUDA allocator tells the profiler of every block, whether or
 //! not a profiler is running.
 
-use super::Real;
-use crate::recorder::event::{Event, Kind};
-use crate::stack::{self, Depth};
-use crate::{lifecycle, moments, python, recorder, thread};
+use super::{Real, ensure_recording, python};
+use crate::capture::stack::{self, Depth};
+use crate::control::{events, marks};
+use crate::state::event::{Event, Kind};
+use crate::state::thread;
 use leakline_trace::Pool;
 
 static ALLOC_CPU: Real<unsafe extern "C-unwind" fn(usize) -> usize> = Real::new("_ZN3c109alloc_cpuEm");
@@ -35,10 +36,10 @@ fn allocated(kind: Kind, pool: Pool, address: usize, size: u64) {
     thread::enter(
         #[inline(always)]
         |thread| {
-            if address != 0 && lifecycle::ensure_recording() {
+            if address != 0 && ensure_recording() {
                 let stack = stack::capture(thread, Depth::Python);
                 python::arm_when_ready();
-                recorder::send_alloc(thread, Event { size, stack, ..Event::new(kind, pool, address) });
+                events::send_alloc(thread, Event { size, stack, ..Event::new(kind, pool, address) });
             }
         },
     );
@@ -66,7 +67,7 @@ pub unsafe extern "C-unwind" fn alloc_cpu(size: usize) -> usize {
 #[cfg_attr(not(test), unsafe(export_name = "_ZN3c108free_cpuEPv"))]
 pub unsafe extern "C-unwind" fn free_cpu(block: usize) {
     if block != 0 {
-        recorder::send_plain(Event::new(Kind::Free, Pool::CpuTensor, block));
+        events::send_plain(Event::new(Kind::Free, Pool::CpuTensor, block));
     }
     let _inside = InsideAllocator::new();
     // SAFETY: the program's own call, passed on unchanged.
@@ -82,7 +83,7 @@ pub unsafe extern "C-unwind" fn report_usage(block: usize, change: i64, used: us
         if change > 0 {
             allocated(alloc, pool, block, change as u64);
         } else {
-            recorder::send_plain(Event::new(free, pool, block));
+            events::send_plain(Event::new(free, pool, block));
         }
     }
     // SAFETY: the program's own call, passed on unchanged.
@@ -92,7 +93,7 @@ pub unsafe extern "C-unwind" fn report_usage(block: usize, change: i64, used: us
 #[cfg_attr(not(test), unsafe(export_name = "_ZN3c1027reportOutOfMemoryToProfilerElmmNS_6DeviceE"))]
 pub unsafe extern "C-unwind" fn report_refusal(size: i64, used: usize, reserved: usize, device: u32) {
     if let Some(pool @ Pool::CudaTensor(_)) = pool_of(device) {
-        thread::enter(|thread| moments::refused(thread, pool, size.unsigned_abs()));
+        thread::enter(|thread| marks::refused(thread, pool, size.unsigned_abs()));
     }
     // SAFETY: the program's own call, passed on unchanged.
     unsafe { REPORT_REFUSAL.get()(size, used, reserved, device) }

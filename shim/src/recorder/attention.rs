@@ -1,9 +1,10 @@
 //! Where to spend effort: how finely to sample, whether to sample Python's objects, and when growth
 //! calls for a census. Nothing here is a verdict; it only decides what the trace will be able to show.
 
-use super::sampler::{COARSEST, FINEST, INTERVAL};
+use crate::capture::sampler::{COARSEST, FINEST, INTERVAL};
+use crate::capture::stack;
+use crate::state::config;
 use crate::sys::clock::{MILLISECOND, SECOND};
-use crate::{config, stack};
 use leakline_trace::{Account, Bytes, Checkpoint, Nanos, Pool, Row, Space, VARIANCE_UNIT};
 use rustc_hash::FxHashMap;
 use std::sync::atomic::Ordering::Relaxed;

@@ -1,7 +1,7 @@
 //! How much may be written. Detail is spent from an allowance that refills slowly, so a short run
 //! is recorded finely and a long one stays small.
 
-use crate::config;
+use crate::state::config;
 use crate::sys::clock::SECOND;
 use leakline_trace::Nanos;
 

@@ -2,9 +2,9 @@
 
 use super::loops::Turn;
 use super::{Recorder, channel};
-use crate::stack;
+use crate::capture::{sampler, stack};
 use crate::sys::clock::{MILLISECOND, SECOND};
-use leakline_trace::{Account, Census, Checkpoint, Ending, Nanos, Reason, Record, Total};
+use leakline_trace::{Account, Census, Checkpoint, Ending, HostGauge, Nanos, Reason, Record, Total};
 use std::collections::BTreeMap;
 use std::sync::atomic::Ordering::Relaxed;
 
@@ -13,6 +13,13 @@ const WAIT_FOR_TURN: Nanos = 2 * SECOND;
 const SUMMARY_EVERY: Nanos = 60 * SECOND;
 /// Marks before this many always come with every live block.
 const COMPLETE_MARKS: u64 = 8;
+
+/// How much a mark records.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Detail {
+    Complete,
+    Affordable,
+}
 
 #[derive(Default)]
 pub struct Schedule {
@@ -69,7 +76,7 @@ impl Recorder {
             complete,
             steps: self.steps,
             work: self.work,
-            sample_bytes: 1 << super::sampler::INTERVAL.load(Relaxed),
+            sample_bytes: 1 << sampler::INTERVAL.load(Relaxed),
             rows,
             levels,
             turns: self.loops.changes(),
@@ -93,21 +100,33 @@ impl Recorder {
         schedule.wanted = false;
     }
 
-    pub fn mark(&mut self, name: &str) {
+    pub fn has_concluded(&self) -> bool {
+        self.schedule.closed
+    }
+
+    /// Counts a mark, and says how much of it is to be written.
+    pub fn admit_mark(&mut self) -> Option<Detail> {
         self.schedule.marks += 1;
-        let first = self.schedule.marks <= COMPLETE_MARKS;
-        if self.schedule.closed || self.journal.budget.is_squeezed() && !first {
-            return;
+        match self.schedule.marks <= COMPLETE_MARKS {
+            _ if self.schedule.closed => None,
+            true => Some(Detail::Complete),
+            false => (!self.journal.budget.is_squeezed()).then_some(Detail::Affordable),
         }
-        let gauge = if first { Some(self.host.read(self.time, true)) } else { self.host.read_if_due(self.time) };
+    }
+
+    pub fn mark(&mut self, name: &str, detail: Detail, gauge: Option<HostGauge>) {
+        self.write_gauge(gauge);
+        self.checkpoint(Reason::Mark(name.to_owned()), detail == Detail::Complete || self.journal.budget.has(0.75));
+    }
+
+    fn write_gauge(&mut self, gauge: Option<HostGauge>) {
         if let Some(gauge) = gauge {
             self.journal.write(&Record::Host(gauge));
         }
-        self.checkpoint(Reason::Mark(name.to_owned()), first || self.journal.budget.has(0.75));
     }
 
     pub fn add_census(&mut self, census: Census) {
-        if self.journal.budget.has(0.3) || crate::config::get().max_size.is_none() {
+        if self.journal.budget.has(0.3) || crate::state::config::get().max_size.is_none() {
             self.schedule.unwritten_census = None;
             self.journal.write(&Record::Census(census));
         } else {
@@ -116,7 +135,7 @@ impl Recorder {
     }
 
     /// Brings the file up to date, so that it needs no tail.
-    pub(super) fn catch_up(&mut self) {
+    pub fn catch_up(&mut self) {
         if !self.schedule.closed {
             self.checkpoint(Reason::Tick, false);
             self.summarise();
@@ -124,21 +143,21 @@ impl Recorder {
     }
 
     /// Writes the last checkpoint and all that goes with it.
-    pub fn conclude(&mut self, reason: Reason) {
+    pub fn conclude(&mut self, reason: Reason, gauge: Option<HostGauge>) {
         if std::mem::replace(&mut self.schedule.closed, true) {
             return;
         }
         if let Some(census) = self.schedule.unwritten_census.take() {
             self.journal.write(&Record::Census(census));
         }
-        self.journal.write(&Record::Host(self.host.read(self.time, true)));
+        self.write_gauge(gauge);
         self.checkpoint(reason, true);
         self.summarise();
     }
 
-    pub(super) fn end(&mut self, ending: Ending) {
+    pub fn end(&mut self, ending: Ending, gauge: Option<HostGauge>) {
         let was_closed = self.schedule.closed;
-        self.conclude(Reason::Tick);
+        self.conclude(Reason::Tick, gauge);
         if ending == Ending::Exec {
             (self.schedule.closed, self.schedule.paused_until) = (was_closed, Some(self.time + 200 * MILLISECOND));
         }
@@ -172,15 +191,17 @@ impl Recorder {
         }
     }
 
+    /// False once the recording has concluded, and while an exec is under way.
+    pub fn needs_housekeeping(&self) -> bool {
+        !self.schedule.closed && self.schedule.paused_until.is_none_or(|until| self.time >= until)
+    }
+
     /// The work of each flush. Returns the records of a new tail, if the file will lack the newest state.
-    pub(super) fn housekeeping(&mut self) -> Option<Vec<Record>> {
+    pub fn housekeeping(&mut self, gauge: Option<HostGauge>) -> Option<Vec<Record>> {
         let now = self.time;
-        if self.schedule.closed || self.schedule.paused_until.is_some_and(|until| now < until) {
-            return None;
-        }
         self.journal.budget.refill(now);
         self.report_losses();
-        let gauge = self.host.read_if_due(now).map(Record::Host);
+        let gauge = gauge.map(Record::Host);
         if let Some(gauge) = gauge.as_ref().filter(|_| !self.journal.budget.is_squeezed()) {
             self.journal.write(gauge);
         }

@@ -2,9 +2,9 @@
 
 use super::budget::Budget;
 use super::source::Sources;
-use crate::config;
-use crate::python::api;
-use crate::stack::table::{self, CODES, MODULES, NODES};
+use crate::capture::stack::table::{self, CODES, MODULES, NODES};
+use crate::cpython::api;
+use crate::state::config;
 use leakline_trace::blocks::{BlockEvent, Packer};
 use leakline_trace::encode::Encoder;
 use leakline_trace::origin::{self, Origin};

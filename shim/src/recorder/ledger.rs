@@ -3,8 +3,9 @@
 
 use super::accounts::{AccountId, Accounts};
 use super::block_map::BlockMap;
-use super::event::{Event, Kind, Precision};
 use super::journal::Journal;
+use crate::capture::tracked;
+use crate::state::event::{Event, Kind, Precision};
 use leakline_trace::blocks::{Block, BlockEvent};
 use leakline_trace::{Address, Balance, Bytes, Nanos, Pool, StackId, VARIANCE_UNIT};
 use rustc_hash::FxHashMap;
@@ -123,7 +124,7 @@ impl Ledger {
             self.blocks.iter().filter(|(_, live)| live.kind == Kind::Object).map(|(key, _)| key).collect();
         let mut step = Step { ledger: self, journal, time, thread: 0 };
         for key in objects {
-            super::tracked::remove(key as usize | 1);
+            tracked::remove(key as usize | 1);
             step.free(key);
         }
     }

@@ -3,7 +3,7 @@
 //! heads, and the trace gets the number of times each head was arrived at.
 
 use super::rhythm::{Beat, Rhythm, Signature};
-use crate::stack::table::{CODES, NODES, Node};
+use crate::capture::stack::table::{CODES, NODES, Node};
 use leakline_trace::{Frame, NodeId, Turns};
 use rustc_hash::FxHashMap;
 

@@ -1,6 +1,6 @@
 //! The files. None is kept open, so the program can close or reuse any descriptor it likes.
 
-use crate::config;
+use crate::state::config;
 use crate::sys::lock::Lock;
 use leakline_trace::encode::{self, Encoder};
 use leakline_trace::{Header, MARKS_FILE, PROCESS_EXTENSION, Record, TAIL_EXTENSIONS};

@@ -42,8 +42,8 @@ impl Sources {
             if self.bytes > MAX_CACHED_BYTES {
                 (self.files, self.bytes) = Default::default();
             }
-            let path = Path::new(&crate::config::get().header.directory)
-                .join(OsStr::from_bytes(&crate::python::api::path_bytes(file)));
+            let path = Path::new(&crate::state::config::get().header.directory)
+                .join(OsStr::from_bytes(&crate::cpython::api::path_bytes(file)));
             // Never a pipe or a terminal: reading would take the program's input.
             let plain = path.metadata().is_ok_and(|about| about.is_file() && about.len() <= MAX_FILE_BYTES);
             let text = plain.then(|| std::fs::read(path).ok()).flatten();

@@ -1,11 +1,12 @@
 //! Time. Hooks stamp events in ticks, which are cheap; the recorder turns them into nanoseconds.
 
+use crate::arch::counter;
 use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::Relaxed};
 
 pub const MILLISECOND: u64 = 1_000_000;
 pub const SECOND: u64 = 1000 * MILLISECOND;
 
-static USE_TSC: AtomicBool = AtomicBool::new(false);
+static USE_COUNTER: AtomicBool = AtomicBool::new(false);
 static ORIGIN: AtomicU64 = AtomicU64::new(0);
 
 fn read(clock: libc::clockid_t) -> u64 {
@@ -15,13 +16,11 @@ fn read(clock: libc::clockid_t) -> u64 {
     time.tv_sec as u64 * SECOND + time.tv_nsec as u64
 }
 
-/// The kernel picks the time stamp counter only where it agrees across cores, which ordering needs.
+/// The kernel picks the processor's counter only where it agrees across cores, which ordering needs.
 pub fn choose_source() {
     let source = std::fs::read("/sys/devices/system/clocksource/clocksource0/current_clocksource");
-    // SAFETY: every x86-64 processor has this leaf.
-    #[allow(unused_unsafe)]
-    let has_rdtscp = unsafe { std::arch::x86_64::__cpuid(0x8000_0001) }.edx & (1 << 27) != 0;
-    USE_TSC.store(has_rdtscp && source.is_ok_and(|name| name == b"tsc\n"), Relaxed);
+    let is_chosen = source.is_ok_and(|name| name.trim_ascii() == counter::CLOCK_SOURCE);
+    USE_COUNTER.store(counter::is_present() && is_chosen, Relaxed);
 }
 
 /// Makes this moment time 0.
@@ -45,5 +44,5 @@ pub fn since_epoch() -> u64 {
 #[inline(always)]
 pub fn ticks() -> u64 {
     // SAFETY: `choose_source` found the instruction.
-    if USE_TSC.load(Relaxed) { unsafe { std::arch::x86_64::__rdtscp(&mut 0) } } else { now() }
+    if USE_COUNTER.load(Relaxed) { unsafe { counter::read() } } else { now() }
 }

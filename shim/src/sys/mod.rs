@@ -4,14 +4,16 @@ pub mod allocator;
 pub mod clock;
 pub mod elf;
 pub mod lock;
+pub mod malloc;
+pub mod real;
 pub mod slab;
-pub mod worker;
 
 use std::ffi::c_int;
+use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::atomic::AtomicU32;
 use std::time::Duration;
 
-pub const PAGE: usize = 4096;
+pub use crate::arch::PAGE;
 
 /// Zeroed pages straight from the kernel.
 pub fn map_pages(length: usize) -> Option<*mut u8> {
@@ -90,17 +92,7 @@ pub fn wait_until(limit: Duration, mut done: impl FnMut() -> bool) -> bool {
     false
 }
 
-/// Runs `job` with its stack pointer at `top`.
-///
-/// # Safety
-/// `top` must be the 16-aligned end of a large enough stack that nothing else uses.
-pub unsafe fn on_stack(top: *mut u8, mut job: &mut dyn FnMut()) {
-    extern "C" fn run(job: &mut &mut dyn FnMut()) {
-        job();
-    }
-    // SAFETY: r12 survives the call and restores the stack; `run` cannot unwind.
-    unsafe {
-        std::arch::asm!("mov r12, rsp", "mov rsp, {top}", "call {run}", "mov rsp, r12",
-            top = in(reg) top, run = sym run, in("rdi") &mut job, out("r12") _, clobber_abi("C"));
-    }
+#[inline(always)]
+pub fn contain_panic<T>(job: impl FnOnce() -> T) -> Option<T> {
+    catch_unwind(AssertUnwindSafe(job)).ok()
 }

@@ -1,13 +1,15 @@
 //! Turns a CUDA call into events.
 
-use super::book::{BOOK, Change, Holding, StreamPool};
+use super::Arguments;
 use super::table::{self, Effect};
-use super::{Arguments, CALLS_IN_FLIGHT, driver};
-use crate::recorder::event::{Event, Kind};
-use crate::stack::{self, Depth};
+use crate::capture::stack::{self, Depth};
+use crate::control::{events, marks};
+use crate::gauges::book::{BOOK, CALLS_IN_FLIGHT, Change, Holding, StreamPool};
+use crate::gauges::{self, driver};
+use crate::hooks::ensure_recording;
+use crate::state::event::{Event, Kind};
+use crate::state::{phase, thread::Thread};
 use crate::sys::read;
-use crate::thread::Thread;
-use crate::{gauges, lifecycle, moments, recorder};
 use leakline_trace::Pool;
 use std::ffi::CStr;
 use std::sync::atomic::Ordering::SeqCst;
@@ -17,7 +19,7 @@ const LOCATION_DEVICE: i32 = 1;
 
 /// Records a free ahead of the call, and returns what was freed in case the call fails.
 pub fn before(thread: &Thread, effect: Effect, arguments: &Arguments) -> Option<Holding> {
-    if !lifecycle::is_recording() {
+    if !phase::is_recording() {
         return None;
     }
     if effect == Effect::DestroyPool {
@@ -50,7 +52,7 @@ pub unsafe fn after(
             thread.cuda_recorded.set(false);
             return;
         }
-        if !lifecycle::ensure_recording() {
+        if !ensure_recording() {
             return;
         }
         if let Some(holding) = freed.filter(|_| status != 0) {
@@ -144,7 +146,7 @@ unsafe fn allocate(thread: &'static Thread, effect: Effect, arguments: &Argument
     if !succeeded {
         // The call changed nothing, so it must not keep a fresh sample from being taken.
         CALLS_IN_FLIGHT.fetch_sub(1, SeqCst);
-        moments::refused(thread, pool, size);
+        marks::refused(thread, pool, size);
         CALLS_IN_FLIGHT.fetch_add(1, SeqCst);
         return true;
     }
@@ -184,7 +186,7 @@ fn array_bytes(extent: [usize; 3], [format, channels]: [u32; 2], levels: u32, fl
 }
 
 fn announce_new(thread: &Thread, kind: Kind, Holding { address, size, pool, stack, .. }: Holding) {
-    recorder::send_alloc(thread, Event { size, stack, ..Event::new(kind, pool, address) });
+    events::send_alloc(thread, Event { size, stack, ..Event::new(kind, pool, address) });
 }
 
 fn announce(thread: &Thread, change: Change) {
@@ -194,5 +196,5 @@ fn announce(thread: &Thread, change: Change) {
             Event { size: to as u64, ..Event::new(Kind::Moved, holding.pool, holding.address) }
         }
     };
-    recorder::channel::send(thread, event);
+    events::send(thread, event);
 }

@@ -1,26 +1,22 @@
 //! The CUDA runtime and driver, however they are reached: by linking, `dlsym` or `cuGetProcAddress`.
 //! Every hooked function takes at most six integers, so one wrapper serves them all.
 
-pub mod book;
-pub mod driver;
 mod effects;
 pub mod table;
 
 use super::Arguments;
+use crate::gauges::book::{self, CALLS_IN_FLIGHT};
+use crate::state::{phase, thread};
 use crate::sys::{elf, lock::Lock};
-use crate::{lifecycle, thread};
 use rustc_hash::{FxBuildHasher, FxHashMap};
 use std::sync::OnceLock;
-use std::sync::atomic::{AtomicI32, Ordering::SeqCst};
+use std::sync::atomic::Ordering::SeqCst;
 use table::{HOOKS, Hook};
 
 type Call = unsafe extern "C" fn(usize, usize, usize, usize, usize, usize) -> i32;
 
 /// One name can have several real functions, by library, version and flags. Each gets a slot.
 static SLOTS: [OnceLock<(&Hook, usize)>; WRAPPERS.len() * 16] = [const { OnceLock::new() }; WRAPPERS.len() * 16];
-
-/// Calls that the driver may have carried out but that are not in the book yet.
-pub static CALLS_IN_FLIGHT: AtomicI32 = AtomicI32::new(0);
 
 /// The wrapper for each place that calls an exported hook.
 static ROUTES: Lock<FxHashMap<(usize, usize), usize>> = Lock::new(FxHashMap::with_hasher(FxBuildHasher));
@@ -47,7 +43,7 @@ unsafe extern "C" fn wrapper<const ROW: usize, const COLUMN: usize>(
 /// A function that records around `real`, or `real` itself if it needs no wrapping.
 pub fn wrap(hook: &'static Hook, real: usize) -> usize {
     let wrappers = WRAPPERS.as_flattened().iter().map(|&wrapper| wrapper as usize);
-    if real == 0 || lifecycle::is_off() || wrappers.clone().any(|wrapper| wrapper == real) {
+    if real == 0 || phase::is_off() || wrappers.clone().any(|wrapper| wrapper == real) {
         return real;
     }
     let mut slots = SLOTS.iter().zip(wrappers);

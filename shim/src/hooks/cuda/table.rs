@@ -1,6 +1,8 @@
 //! Which CUDA functions are hooked, and what each does to memory. Signatures follow `cuda.h` and
 //! `cuda_runtime_api.h`. Runtime calls that pass structures by value are seen at the driver.
 
+use crate::arch::calls::trampolines;
+
 #[derive(Clone, Copy, PartialEq)]
 pub enum Effect {
     /// `(&address, size)`

@@ -1,9 +1,9 @@
 //! Per-thread state, in initial-exec storage: `thread_local!` in a shared library can call `malloc`.
 
-use crate::recorder::channel::Lane;
-use crate::recorder::sampler::Countdown;
-use crate::{lifecycle, sys};
-use std::arch::{asm, global_asm};
+use super::countdown::Countdown;
+use super::lane::Lane;
+use crate::arch::{calls, tls};
+use crate::sys;
 use std::cell::Cell;
 
 /// All zeros is a new thread. It must stay small, as it comes out of every thread's stack.
@@ -30,26 +30,13 @@ pub struct Thread {
     on_spare_stack: Cell<bool>,
 }
 
-global_asm!(
-    ".pushsection .tbss,\"awT\",@nobits",
-    ".balign 16",
-    ".globl leakline_thread",
-    ".hidden leakline_thread",
-    "leakline_thread: .zero {size}",
-    ".popsection",
-    size = const size_of::<Thread>(),
-);
+tls::define_block!(size_of::<Thread>());
 
 /// The reference cannot leave the thread, as `Thread` is not `Sync`.
 #[inline(always)]
 pub fn current() -> &'static Thread {
-    let address: *const Thread;
-    // SAFETY: this is the initial-exec access sequence for the zeroed block defined above.
-    unsafe {
-        asm!("mov {0}, fs:0", "add {0}, [rip + leakline_thread@GOTTPOFF]", out(reg) address,
-            options(pure, nomem, nostack));
-        &*address
-    }
+    // SAFETY: the block has this size, starts as zeros, and lasts as long as the thread.
+    unsafe { &*tls::block().cast() }
 }
 
 /// Runs shim code from a hook: not re-entered, with `errno` kept and panics contained.
@@ -60,7 +47,7 @@ pub fn enter<T>(job: impl FnOnce(&'static Thread) -> T) -> Option<T> {
         return None;
     }
     let errno = sys::errno();
-    let result = lifecycle::contain_panic(
+    let result = sys::contain_panic(
         #[inline(always)]
         || job(thread),
     );
@@ -79,13 +66,13 @@ impl Thread {
     pub fn with_room<T>(&self, job: impl FnOnce() -> T) -> Option<T> {
         const DISABLE: i32 = 1;
         let (mut job, mut result, mut before) = (Some(job), None, 0);
-        let mut run = || result = job.take().and_then(lifecycle::contain_panic);
+        let mut run = || result = job.take().and_then(sys::contain_panic);
         // SAFETY: the lane's stack belongs to this thread, and the flag keeps nested calls off its top.
         unsafe {
             pthread_setcancelstate(DISABLE, &mut before);
             match self.lane.get().filter(|_| !self.on_spare_stack.replace(true)) {
                 Some(lane) => {
-                    sys::on_stack(lane.spare_stack_top(), &mut run);
+                    calls::on_stack(lane.spare_stack_top(), &mut run);
                     self.on_spare_stack.set(false);
                 }
                 None => run(),

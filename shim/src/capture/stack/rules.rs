@@ -1,9 +1,8 @@
 //! How to step from a frame to its caller, read from `.eh_frame` and packed into a word.
 
+use crate::arch::unwind::{FRAME_POINTER, RETURN_ADDRESS, RETURN_ADDRESS_DEPTH, STACK_POINTER};
 use crate::sys::elf;
-use gimli::{
-    BaseAddresses, CfaRule, EhFrame, EhFrameHdr, LittleEndian, RegisterRule, UnwindContext, UnwindSection, X86_64,
-};
+use gimli::{BaseAddresses, CfaRule, EhFrame, EhFrameHdr, LittleEndian, RegisterRule, UnwindContext, UnwindSection};
 
 #[derive(Clone, Copy, PartialEq)]
 pub struct Rule(pub u32);
@@ -56,12 +55,12 @@ pub fn find(address: usize) -> Option<Rule> {
     let entry = header.table()?.fde_for_address(&frames, &bases, address as u64, EhFrame::cie_from_offset).ok()?;
     let mut context = UnwindContext::new();
     let row = entry.unwind_info_for_address(&frames, &bases, &mut context, address as u64).ok()?;
-    let &CfaRule::RegisterAndOffset { register: base @ (X86_64::RSP | X86_64::RBP), offset } = row.cfa() else {
+    let &CfaRule::RegisterAndOffset { register: base @ (STACK_POINTER | FRAME_POINTER), offset } = row.cfa() else {
         return None;
     };
-    let saved_bp = if let RegisterRule::Offset(offset) = row.register(X86_64::RBP) { offset } else { 0 };
-    let evaluates = crate::python::evaluation_loop() == Some(entry.initial_address() as usize);
-    (row.register(X86_64::RA) == RegisterRule::Offset(-8))
-        .then(|| Rule::new(base == X86_64::RBP, offset, saved_bp, evaluates))
+    let saved_bp = if let RegisterRule::Offset(offset) = row.register(FRAME_POINTER) { offset } else { 0 };
+    let evaluates = crate::cpython::evaluation_loop() == Some(entry.initial_address() as usize);
+    (row.register(RETURN_ADDRESS) == RegisterRule::Offset(-(RETURN_ADDRESS_DEPTH as i64)))
+        .then(|| Rule::new(base == FRAME_POINTER, offset, saved_bp, evaluates))
         .flatten()
 }

@@ -1,6 +1,8 @@
 //! The shim's own threads. They take no signals, record nothing, and can be stopped and started
 //! again, because some system calls need a process with a single thread.
 
+use super::thread;
+use crate::sys;
 use std::ffi::c_void;
 use std::sync::atomic::Ordering::SeqCst;
 use std::sync::atomic::{AtomicBool, AtomicU32};
@@ -34,11 +36,11 @@ impl Worker {
         extern "C" fn run(worker: *mut c_void) -> *mut c_void {
             // SAFETY: `start` passes a `&'static Worker`.
             let worker = unsafe { &*worker.cast::<Worker>() };
-            crate::thread::current().busy.set(true);
-            worker.tid.store(super::tid(), SeqCst);
+            thread::current().busy.set(true);
+            worker.tid.store(sys::tid(), SeqCst);
             // SAFETY: the name is a valid C string.
             unsafe { libc::prctl(libc::PR_SET_NAME, worker.name.as_ptr()) };
-            crate::lifecycle::contain_panic(worker.body);
+            sys::contain_panic(worker.body);
             worker.running.store(false, SeqCst);
             std::ptr::null_mut()
         }
@@ -66,8 +68,8 @@ impl Worker {
         self.stopping.store(true, SeqCst);
         self.wake();
         // SAFETY: signal 0 only asks whether the thread exists.
-        let exists = |tid: u32| tid != 0 && unsafe { libc::syscall(libc::SYS_tgkill, super::pid(), tid, 0) } == 0;
-        if super::wait_until(limit, || !self.is_running() && !exists(self.tid.load(SeqCst))) {
+        let exists = |tid: u32| tid != 0 && unsafe { libc::syscall(libc::SYS_tgkill, sys::pid(), tid, 0) } == 0;
+        if sys::wait_until(limit, || !self.is_running() && !exists(self.tid.load(SeqCst))) {
             self.tid.store(0, SeqCst);
         }
         was_running
@@ -75,12 +77,12 @@ impl Worker {
 
     pub fn wake(&self) {
         if self.alarm.swap(1, SeqCst) == 0 {
-            super::wake(&self.alarm);
+            sys::wake(&self.alarm);
         }
     }
 
     pub fn sleep(&self, time: Duration) {
-        super::wait(&self.alarm, 0, time);
+        sys::wait(&self.alarm, 0, time);
         self.alarm.store(0, SeqCst);
     }
 

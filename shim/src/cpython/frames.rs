@@ -1,7 +1,7 @@
 //! Walks Python frames, written once for all versions. A thread needs no GIL to walk its own.
 
 use super::api::{Api, Object, type_of};
-use crate::recorder::channel::Lane;
+use crate::state::lane::Lane;
 use crate::sys::read;
 use std::sync::atomic::Ordering::{Release, SeqCst};
 

@@ -3,8 +3,11 @@
 use crate::sys::lock::Lock;
 use leakline_trace::{Pool, StackId};
 use std::collections::BTreeMap;
+use std::sync::atomic::AtomicI32;
 
 pub static BOOK: Lock<Book> = Lock::new(Book::new());
+/// Calls that the driver may have carried out but that are not in the book yet.
+pub static CALLS_IN_FLIGHT: AtomicI32 = AtomicI32::new(0);
 
 #[derive(Clone, Copy)]
 pub struct Holding {

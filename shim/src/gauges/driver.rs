@@ -1,6 +1,6 @@
 //! Questions to the CUDA driver that the program has loaded. None of them creates a context.
 
-use crate::hooks::Real;
+use crate::sys::real::Real;
 
 type Query = Real<unsafe extern "C" fn(usize, usize, usize) -> i32>;
 

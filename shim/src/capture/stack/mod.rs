@@ -6,9 +6,9 @@ pub mod native;
 mod rules;
 pub mod table;
 
-use crate::recorder::channel;
-use crate::thread::Thread;
-use crate::{config, python};
+use crate::cpython;
+use crate::state::thread::Thread;
+use crate::state::{config, lane};
 use cache::{Cache, mix};
 use leakline_trace::StackId;
 use std::sync::atomic::{AtomicU32, AtomicU64, Ordering::Relaxed};
@@ -43,8 +43,8 @@ pub fn capture(thread: &Thread, depth: Depth) -> StackId {
 
 #[inline(always)]
 pub fn python_stack(thread: &Thread, depth: Depth) -> StackId {
-    let Some(lane) = channel::lane(thread) else { return StackId::NONE };
-    let Some(frames) = python::frames::of_this_thread(lane) else { return StackId::NONE };
+    let Some(lane) = lane::of(thread) else { return StackId::NONE };
+    let Some(frames) = cpython::frames::of_this_thread(lane) else { return StackId::NONE };
     let backward = if thread.serves_backward.get() { BACKWARD.load(Relaxed) } else { 0 };
     let seed = CODE_EPOCH.load(Relaxed) << 32 | u64::from(backward);
     let mut hash = seed;
@@ -53,7 +53,7 @@ pub fn python_stack(thread: &Thread, depth: Depth) -> StackId {
     }
     thread.borrowed_stack.set(backward != 0);
     if hash == seed {
-        if python::is_starting() {
+        if cpython::is_starting() {
             let intern = || thread.with_room(|| table::TABLE.lock().start_up_stack().0.into());
             return StackId(STACKS.get_or_insert(mix(seed, 1), intern).unwrap_or(0) as u32);
         }
@@ -69,8 +69,9 @@ pub fn python_stack(thread: &Thread, depth: Depth) -> StackId {
 #[inline(never)]
 fn with_native(thread: &Thread, python: StackId) -> StackId {
     let Some(lane) = thread.lane.get().filter(|_| !is_import(python)) else { return python };
-    // SAFETY: only the lane's thread uses its scratch space, and hooks do not nest.
-    let scratch = unsafe { &mut *lane.unwinding.get() };
+    const { assert!(size_of::<native::Scratch>() <= lane::SCRATCH_BYTES) };
+    // SAFETY: the space is large enough and starts as zeros. Only the lane's thread uses it, and hooks do not nest.
+    let scratch = unsafe { &mut *lane.scratch.get().cast::<native::Scratch>() };
     let hash = native::unwind(thread, scratch, python != StackId::NONE && !config::get().native);
     let intern = || thread.with_room(|| table::native_stack(python, scratch.frames()).0.into());
     STACKS.get_or_insert(mix(hash, python.0.into()), intern).map_or(python, |id| StackId(id as u32))

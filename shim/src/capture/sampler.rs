@@ -1,15 +1,15 @@
 //! Chooses which small blocks to record. Every byte has the same chance, whatever came before it,
 //! so a sample's weight makes the estimate unbiased even while the interval changes.
 
-use super::event::Precision;
-use crate::thread::Thread;
-use crate::{config, lifecycle, python, stack, sys};
+use super::stack;
+use crate::state::config;
+use crate::state::countdown::{Countdown, LARGE};
+use crate::state::event::Precision;
+use crate::state::thread::Thread;
+use crate::{cpython, sys};
 use leakline_trace::StackId;
-use std::cell::Cell;
 use std::sync::atomic::{AtomicI32, AtomicU8, Ordering::Relaxed};
 
-/// Blocks from this size up are all recorded.
-pub const LARGE: usize = 64 << 10;
 /// One sample in 2 KiB, and one in 512 KiB.
 pub const FINEST: u8 = 11;
 pub const COARSEST: u8 = 19;
@@ -25,35 +25,7 @@ pub static INTERVAL: AtomicU8 = AtomicU8::new(FINEST + 1);
 /// A process without Python has its first blocks recorded exactly, as it may never make more.
 static EARLY_BLOCKS: AtomicI32 = AtomicI32::new(16_384);
 
-/// The bytes until a thread's next sample. All zeros means that none has been drawn.
-#[repr(C)]
-pub struct Countdown {
-    left: Cell<usize>,
-    interval: Cell<u8>,
-}
-
 impl Countdown {
-    #[inline(always)]
-    pub fn skips(&self, size: usize) -> bool {
-        let left = self.left.get();
-        let skips = size < left && size < LARGE;
-        if skips {
-            self.left.set(left - size);
-        }
-        skips
-    }
-
-    /// While nothing is recorded.
-    pub fn rest(&self) {
-        self.left.set(if lifecycle::is_off() { 1 << 20 } else { 0 });
-        self.interval.set(0);
-    }
-
-    pub fn reset(&self) {
-        self.left.set(0);
-        self.interval.set(0);
-    }
-
     fn draw(&self, thread: &Thread, interval: u8) {
         self.left.set((-uniform(thread).ln() * (1u64 << interval) as f64) as usize + 1);
         self.interval.set(interval);
@@ -66,7 +38,7 @@ impl Countdown {
 
     /// For a block that `skips` has refused.
     fn choose(&self, thread: &Thread, size: usize) -> Option<Precision> {
-        let interval = if python::is_waiting_to_arm() { WHILE_ARMING } else { INTERVAL.load(Relaxed) };
+        let interval = if cpython::is_waiting_to_arm() { WHILE_ARMING } else { INTERVAL.load(Relaxed) };
         if self.interval.get() == 0 {
             self.draw(thread, interval);
             if self.skips(size) {
@@ -105,7 +77,7 @@ pub fn choose_object(thread: &Thread, size: usize) -> Option<Precision> {
 }
 
 fn is_early() -> bool {
-    EARLY_BLOCKS.load(Relaxed) > 0 && !python::is_present()
+    EARLY_BLOCKS.load(Relaxed) > 0 && !cpython::is_present()
 }
 
 /// What a chosen block is recorded as, now that its stack is known. Most of an import's are dropped.
@@ -133,7 +105,7 @@ pub fn retune(thread: &Thread, stack: StackId) {
 #[inline(never)]
 fn draw_again(thread: &Thread, interval: u8) {
     for countdown in [&thread.heap, &thread.objects] {
-        if countdown.was_drawn_at_other_than(interval) && !python::is_waiting_to_arm() {
+        if countdown.was_drawn_at_other_than(interval) && !cpython::is_waiting_to_arm() {
             countdown.draw(thread, interval);
         }
     }

@@ -3,15 +3,16 @@
 
 use super::cache::{Cache, mix};
 use super::rules::{self, Rule};
+use crate::arch::ADDRESS_BITS;
+use crate::arch::unwind::{self, RETURN_ADDRESS_DEPTH};
+use crate::state::thread::Thread;
 use crate::sys::{self, PAGE, elf, read};
-use crate::thread::Thread;
 use std::ops::Range;
 use std::sync::OnceLock;
 use std::sync::atomic::Ordering::SeqCst;
 use std::sync::atomic::{AtomicU32, AtomicU64};
 
 const MAX_FRAMES: usize = 256;
-const ADDRESS_BITS: u32 = 47;
 /// An address's slot and the rest of it, which fits in a word beside the rule, together identify it.
 const SLOT_BITS: u32 = ADDRESS_BITS + Rule::BITS - u64::BITS;
 
@@ -108,7 +109,7 @@ impl Scratch {
                 if rule.saved_bp() != 0 {
                     bp = read(caller.sp - rule.saved_bp());
                 }
-                moved || read::<usize>(caller.sp - 8) != caller.address
+                moved || read::<usize>(caller.sp - RETURN_ADDRESS_DEPTH) != caller.address
             }
         })
     }
@@ -123,12 +124,7 @@ fn shared_rule(thread: &Thread, epoch: u64, address: usize) -> u64 {
 /// Leaves the frames in `scratch`, and returns their hash. With `only_to_python`, it stops at the interpreter.
 #[inline(always)]
 pub fn unwind(thread: &Thread, scratch: &mut Scratch, only_to_python: bool) -> u64 {
-    let (mut address, mut sp, mut bp): (usize, usize, usize);
-    // SAFETY: only reads registers.
-    unsafe {
-        std::arch::asm!("lea rax, [rip]", "mov rcx, rsp", "mov rdx, rbp", out("rax") address, out("rcx") sp, out("rdx") bp,
-            options(nomem, nostack, preserves_flags));
-    }
+    let (mut address, mut sp, mut bp) = unwind::registers();
     let epoch = if UNLOADING.load(SeqCst) == 0 { EPOCH.load(SeqCst) } else { EPOCH.fetch_add(1, SeqCst) + 1 };
     if std::mem::replace(&mut scratch.epoch, epoch) != epoch {
         scratch.rules.fill(0);
@@ -164,14 +160,14 @@ pub fn unwind(thread: &Thread, scratch: &mut Scratch, only_to_python: bool) -> u
             break;
         }
         let caller_sp = if rule.is_from_bp() { bp } else { sp }.wrapping_add(rule.frame_bytes());
-        if caller_sp < sp + rule.saved_bp().max(8)
+        if caller_sp < sp + rule.saved_bp().max(RETURN_ADDRESS_DEPTH)
             || (caller_sp > scratch.readable.end && !scratch.extend_readable(caller_sp))
         {
             break;
         }
         // SAFETY: both words lie between the stack pointer and the end of the readable pages.
         unsafe {
-            address = read(caller_sp - 8);
+            address = read(caller_sp - RETURN_ADDRESS_DEPTH);
             if rule.saved_bp() != 0 {
                 bp = read(caller_sp - rule.saved_bp());
             }

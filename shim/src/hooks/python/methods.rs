@@ -1,11 +1,16 @@
 //! Python functions that have no symbol to hook. Each is wrapped by replacing the C pointer in its
 //! method table, so no Python object changes and Dynamo sees what it always saw.
 
-use super::api::{Api, MethodDef, Object, type_of};
-use super::layout::{class, object};
-use crate::stack::{self, Depth};
+use crate::capture::stack::{self, Depth};
+use crate::control::{marks, threads};
+use crate::cpython::layout::{class, object};
+use crate::cpython::{
+    self,
+    api::{Api, MethodDef, Object, type_of},
+};
+use crate::hooks::ensure_recording;
+use crate::state::{phase, thread};
 use crate::sys::read;
-use crate::{lifecycle, moments, thread};
 use std::ffi::CStr;
 use std::sync::atomic::AtomicUsize;
 use std::sync::atomic::Ordering::{Relaxed, SeqCst};
@@ -58,7 +63,7 @@ static MODULE_INIT: AtomicUsize = AtomicUsize::new(0);
 /// The addresses of code objects are reused at once, so the stack cache must hear of each one's end.
 pub fn watch_code_objects(api: &Api) {
     unsafe extern "C-unwind" fn free_code(code: Object, _: usize, _: usize, _: usize) -> Object {
-        if !lifecycle::is_off() {
+        if !phase::is_off() {
             thread::enter(|_| stack::code_was_freed(code));
         }
         // SAFETY: Python's own call.
@@ -75,7 +80,7 @@ pub fn watch_code_objects(api: &Api) {
 pub unsafe fn wrap_fork(api: &Api, modules: Object) {
     unsafe extern "C-unwind" fn fork<const WHICH: usize>(a: usize, b: usize, c: usize, d: usize) -> Object {
         // SAFETY: Python's own call.
-        lifecycle::without_threads(true, || unsafe { FORK[WHICH].call([a, b, c, d]) })
+        threads::without_ours(true, || unsafe { FORK[WHICH].call([a, b, c, d]) })
     }
     // SAFETY: the caller's promise.
     unsafe {
@@ -93,7 +98,7 @@ pub fn wrap_torch_init(init: usize) -> usize {
         // SAFETY: Python calls this with the GIL, in place of the function stored below.
         unsafe {
             let module = std::mem::transmute::<usize, Method>(MODULE_INIT.load(SeqCst))(0, 0, 0, 0);
-            if let Some((api, dict)) = super::API.get().and_then(|api| Some((api, api.module_dict(module)?))) {
+            if let Some((api, dict)) = cpython::api().and_then(|api| Some((api, api.module_dict(module)?))) {
                 wrap_torch(api, dict);
             }
             module
@@ -113,13 +118,12 @@ unsafe fn wrap_torch(api: &Api, dict: Object) {
     unsafe extern "C-unwind" fn empty_cache<const WHICH: usize>(a: usize, b: usize, c: usize, d: usize) -> Object {
         // SAFETY: Python's own call.
         let result = unsafe { EMPTY_CACHE[WHICH].call([a, b, c, d]) };
-        thread::enter(|thread| moments::mark(thread, "empty_cache", false));
+        thread::enter(|thread| ensure_recording().then(|| marks::mark(thread, "empty_cache", false)));
         result
     }
 
     unsafe extern "C-unwind" fn run_backward(a: usize, b: usize, c: usize, d: usize) -> Object {
-        let caller =
-            thread::enter(|thread| lifecycle::is_recording().then(|| stack::python_stack(thread, Depth::Python)));
+        let caller = thread::enter(|thread| phase::is_recording().then(|| stack::python_stack(thread, Depth::Python)));
         let caller = caller.flatten().unwrap_or_default().0;
         let outer = stack::BACKWARD.swap(caller, Relaxed);
         // SAFETY: Python's own call.

@@ -1,24 +1,21 @@
 //! The interpreter, if the process has one: finding it, joining it once it runs, and letting go
 //! before it shuts down.
 
+pub mod allocator;
 pub mod api;
 pub mod frames;
 pub mod layout;
-pub mod objects;
-pub mod patches;
 
-use crate::sys::{self, elf, read};
-use crate::{lifecycle, moments, recorder, stack, thread};
+use crate::state::{PATIENCE, lane};
+use crate::sys::{self, elf};
 use api::{Api, MethodDef, Object};
-use leakline_trace::{Python, Record};
 use std::ffi::{CStr, c_char, c_int};
 use std::sync::OnceLock;
 use std::sync::atomic::Ordering::{Relaxed, SeqCst};
 use std::sync::atomic::{AtomicBool, AtomicU32, AtomicUsize};
 
 static API: OnceLock<Api> = OnceLock::new();
-static FOUND: OnceLock<Python> = OnceLock::new();
-static PROBLEM: OnceLock<String> = OnceLock::new();
+static FOUND: AtomicBool = AtomicBool::new(false);
 /// The process is the interpreter itself, and not a program that embeds it.
 static IS_THE_PROGRAM: AtomicBool = AtomicBool::new(false);
 static ARMING: AtomicBool = AtomicBool::new(false);
@@ -48,45 +45,48 @@ get_objects, gc_enabled, gc_disable, gc_enable = gc.get_objects, gc.isenabled, g
 count_blocks = modules['sys'].getallocatedblocks
 ";
 
-/// Called at start-up, and whenever `dlsym` suggests that an interpreter has been loaded since.
-pub fn detect() {
-    if FOUND.get().is_some() {
-        return;
+pub struct Interpreter {
+    pub version: String,
+    pub object: elf::Object,
+    /// The error says why it cannot be read.
+    pub api: Result<Api, String>,
+}
+
+/// Looks for an interpreter among the loaded objects. Only the first call that finds one returns it.
+pub fn find_new() -> Option<Interpreter> {
+    if is_present() {
+        return None;
     }
-    let Some((interpreter, get_version)) = elf::search(|object| Some((object, object.symbol(b"Py_GetVersion")?)))
-    else {
-        return;
-    };
+    let (object, get_version) = elf::search(|object| Some((object, object.symbol(b"Py_GetVersion")?)))?;
     // SAFETY: `Py_GetVersion` may be called before the interpreter starts, and returns a C string.
     let banner =
         unsafe { CStr::from_ptr(std::mem::transmute::<usize, extern "C" fn() -> *const c_char>(get_version)()) };
     let version = banner.to_string_lossy().split(' ').next().unwrap_or_default().to_owned();
-    let module = stack::table::TABLE.lock().module(interpreter);
-    if FOUND.set(Python { version: version.clone(), module }).is_err() {
-        return;
+    if FOUND.swap(true, SeqCst) {
+        return None;
     }
     let program = std::fs::read_link("/proc/self/exe").unwrap_or_default();
     IS_THE_PROGRAM
         .store(program.file_name().is_some_and(|name| name.as_encoded_bytes().starts_with(b"python")), Relaxed);
-    match Api::load(&version, interpreter) {
-        Ok(api) => {
-            patches::watch_code_objects(&api);
-            API.get_or_init(|| api);
-        }
-        Err(reason) => {
-            let problem = format!("Python {version} gets native stacks only, and no holders: {reason}");
-            lifecycle::say(PROBLEM.get_or_init(|| problem));
-        }
-    }
-    recorder::with(|recorder| recorder.describe_python());
+    Some(Interpreter { api: Api::load(&version, object), version, object })
 }
 
-pub fn description() -> impl Iterator<Item = Record> {
-    FOUND.get().cloned().map(Record::Python).into_iter().chain(PROBLEM.get().cloned().map(Record::Note))
+/// From now on, frames are read through `api`.
+pub fn adopt(api: Api) {
+    API.get_or_init(|| api);
+}
+
+#[inline(always)]
+pub fn api() -> Option<&'static Api> {
+    API.get()
 }
 
 pub fn is_present() -> bool {
-    FOUND.get().is_some()
+    FOUND.load(Relaxed)
+}
+
+pub fn is_the_program() -> bool {
+    IS_THE_PROGRAM.load(Relaxed)
 }
 
 #[inline(always)]
@@ -119,15 +119,13 @@ pub fn is_arena_size(length: usize) -> bool {
 /// Runs `job` if the interpreter is up, and keeps it from shutting down meanwhile.
 pub fn visit<T>(job: impl FnOnce(&'static Api) -> T) -> Option<T> {
     VISITORS.fetch_add(1, SeqCst);
-    let result =
-        API.get().filter(|_| ARMED.load(SeqCst) && is_open()).and_then(|api| lifecycle::contain_panic(|| job(api)));
+    let result = API.get().filter(|_| ARMED.load(SeqCst) && is_open()).and_then(|api| sys::contain_panic(|| job(api)));
     VISITORS.fetch_sub(1, SeqCst);
     result
 }
 
 pub fn forget_parent() {
     VISITORS.store(0, SeqCst);
-    stack::BACKWARD.store(0, Relaxed);
 }
 
 /// Calls one of the C functions that `JOIN` names. The result is a new reference, or 0.
@@ -139,27 +137,30 @@ pub unsafe fn call_helper(api: &Api, name: &CStr) -> Object {
     unsafe { (api.PyObject_CallObject)((api.PyDict_GetItemString)(HELPERS.load(SeqCst), name.as_ptr()), 0) }
 }
 
+/// Has the main thread call `joiner` once the interpreter runs. `joiner` must call `join`.
 #[inline(always)]
-pub fn arm_when_ready() {
+pub fn join_when_ready(joiner: extern "C" fn(usize) -> c_int) {
     // SAFETY: neither function needs the GIL.
     unsafe {
         if let Some(api) = API.get().filter(|api| !ARMING.load(Relaxed) && (api.Py_IsInitialized)() != 0)
             && !ARMING.swap(true, SeqCst)
-            && (api.Py_AddPendingCall)(arm, 0) != 0
+            && (api.Py_AddPendingCall)(joiner, 0) != 0
         {
             ARMING.store(false, SeqCst);
         }
     }
 }
 
-extern "C" fn arm(_: usize) -> c_int {
+/// Registers `at_shutdown` with `atexit`, and says whether that worked. `at_shutdown` must call `leave`.
+///
+/// # Safety
+/// The GIL must be held.
+pub unsafe fn join(api: &Api, at_shutdown: unsafe extern "C" fn(Object, Object) -> Object) -> bool {
     const FILE_INPUT: c_int = 257;
     const NO_ARGUMENTS: c_int = 4;
-    let Some(api) = API.get() else { return 0 };
-    // SAFETY: a pending call runs with the GIL. What is created here lives as long as the interpreter.
-    thread::enter(|_| unsafe {
-        let name = c"leakline_at_shutdown".as_ptr();
-        let function = at_shutdown as *const () as usize;
+    // SAFETY: the caller's promise. What is created here lives as long as the interpreter.
+    unsafe {
+        let (name, function) = (c"leakline_at_shutdown".as_ptr(), at_shutdown as usize);
         let definition = Box::leak(Box::new(MethodDef { name, function, flags: NO_ARGUMENTS, doc: 0 }));
         let (helpers, modules) = ((api.PyDict_New)(), (api.PyImport_GetModuleDict)());
         (api.PyDict_SetItemString)(helpers, c"modules".as_ptr(), modules);
@@ -169,36 +170,24 @@ extern "C" fn arm(_: usize) -> c_int {
         (api.PyDict_SetItemString)(helpers, c"modules".as_ptr(), api._Py_NoneStruct);
         HELPERS.store(helpers, SeqCst);
         ARMED.store(joined, SeqCst);
-        if joined {
-            patches::wrap_fork(api, modules);
-        } else {
+        if !joined {
             // Without word of the shutdown, walking frames would not be safe.
             CLOSED.store(true, SeqCst);
-            recorder::write(Record::Note("Python's atexit is out of reach, so stacks are native only".to_owned()));
         }
-    });
-    0
+        joined
+    }
 }
 
-/// Registered first, so it runs after the program's own exit handlers, while modules are still whole.
-unsafe extern "C" fn at_shutdown(_: Object, _: Object) -> Object {
-    let api = API.wait();
-    // SAFETY: Python calls this with the GIL, which is given up only while waiting.
+/// Lets go of the interpreter, once no thread is visiting it or walking its frames.
+///
+/// # Safety
+/// The GIL must be held. It is given up while waiting.
+pub unsafe fn leave(api: &Api) {
+    CLOSED.store(true, SeqCst);
+    // SAFETY: the caller's promise.
     unsafe {
-        thread::enter(|_| {
-            let uncaught = (api.PySys_GetObject)(c"last_value".as_ptr());
-            if uncaught != 0 {
-                recorder::write(Record::Uncaught(api::type_name(read(uncaught + layout::object::TYPE)).to_owned()));
-            }
-            // A program that embeds Python goes on afterwards.
-            if IS_THE_PROGRAM.load(Relaxed) {
-                moments::shutdown();
-            }
-            CLOSED.store(true, SeqCst);
-            let state = (api.PyEval_SaveThread)();
-            sys::wait_until(lifecycle::PATIENCE, || VISITORS.load(SeqCst) == 0 && !recorder::channel::any_in_python());
-            (api.PyEval_RestoreThread)(state);
-        });
-        (api.PyLong_FromLong)(0)
+        let state = (api.PyEval_SaveThread)();
+        sys::wait_until(PATIENCE, || VISITORS.load(SeqCst) == 0 && !lane::any_in_python());
+        (api.PyEval_RestoreThread)(state);
     }
 }

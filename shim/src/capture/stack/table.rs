@@ -1,9 +1,9 @@
 //! Every stack seen so far, as a tree of frames. Each table has a limit, past which stacks lose
 //! detail, so that a program which makes code without end cannot make the shim grow.
 
-use crate::config;
-use crate::installed::Installed;
-use crate::python::frames::{CodeInfo, RawFrame};
+use crate::capture::installed::Installed;
+use crate::cpython::frames::{CodeInfo, RawFrame};
+use crate::state::config;
 use crate::sys::{elf, lock::Lock, slab::Slab};
 use hashbrown::HashTable;
 use leakline_trace::origin::IMPORT_FILE;

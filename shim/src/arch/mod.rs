@@ -1,0 +1,6 @@
+//! All that depends on the processor. Each architecture has a folder with the same files and names.
+
+#[cfg(target_arch = "x86_64")]
+mod x86_64;
+#[cfg(target_arch = "x86_64")]
+pub use x86_64::*;

@@ -1,0 +1,6 @@
+//! From a call to an event: whether it is recorded, and under which stack.
+
+mod installed;
+pub mod sampler;
+pub mod stack;
+pub mod tracked;

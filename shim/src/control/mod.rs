@@ -1,0 +1,11 @@
+//! Who does what, and when: the writer's schedule, marks, censuses and closer looks.
+
+pub mod events;
+pub mod flush;
+pub mod holders;
+pub mod marks;
+mod readings;
+mod sampling;
+pub mod session;
+pub mod threads;
+pub mod writer;

@@ -1,0 +1,42 @@
+//! Gives the recorder the readings of the host that belong with what it writes.
+
+use crate::gauges::host::HOST;
+use crate::recorder::{Recorder, checkpoints::Detail};
+use leakline_trace::{ChildEnded, Ending, HostGauge, Reason, Record};
+
+pub fn mark(recorder: &mut Recorder, name: &str) {
+    let Some(detail) = recorder.admit_mark() else { return };
+    let gauge = match detail {
+        Detail::Complete => Some(HOST.lock().read(recorder.time, true)),
+        Detail::Affordable => HOST.lock().read_if_due(recorder.time),
+    };
+    recorder.mark(name, detail, gauge);
+}
+
+/// Returns the records of a new tail, if one is needed.
+pub fn housekeeping(recorder: &mut Recorder) -> Option<Vec<Record>> {
+    let gauge = recorder.needs_housekeeping().then(|| HOST.lock().read_if_due(recorder.time))?;
+    recorder.housekeeping(gauge)
+}
+
+pub fn conclude(recorder: &mut Recorder, reason: Reason) {
+    let gauge = last_reading(recorder);
+    recorder.conclude(reason, gauge);
+}
+
+pub fn end(recorder: &mut Recorder, ending: Ending) {
+    let gauge = last_reading(recorder);
+    recorder.end(ending, gauge);
+}
+
+fn last_reading(recorder: &mut Recorder) -> Option<HostGauge> {
+    report_killed_children(recorder);
+    (!recorder.has_concluded()).then(|| HOST.lock().read(recorder.time, true))
+}
+
+/// The cgroup's count of kills tells whether it was for memory.
+pub fn report_killed_children(recorder: &mut Recorder) {
+    for child in std::mem::take(&mut recorder.killed_children) {
+        recorder.journal.write(&Record::ChildEnded(ChildEnded { oom_kills: HOST.lock().oom_kills(), ..child }));
+    }
+}

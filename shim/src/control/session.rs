@@ -1,0 +1,63 @@
+//! Opens a process's recording, and writes its ending.
+
+use super::{readings, threads, writer};
+use crate::capture::stack;
+use crate::state::phase::{self, Phase};
+use crate::state::{config, lane, message, thread};
+use crate::sys::clock;
+use crate::{gauges, recorder};
+use leakline_trace::Ending;
+
+/// The settings must have been read.
+pub fn open() {
+    std::panic::set_hook(Box::new(|panic| {
+        phase::fail(&format!("internal error ({})", panic.to_string().replace('\n', " ")));
+    }));
+    phase::take_ownership();
+    clock::restart();
+    clock::choose_source();
+    stack::native::prepare();
+    let mut exit_key = 0;
+    // SAFETY: the destructor lives as long as the process.
+    unsafe { libc::pthread_key_create(&mut exit_key, Some(threads::at_thread_exit)) };
+    lane::prepare(if config::get().exact { 1 << 15 } else { 1 << 12 }, exit_key);
+    recorder::open(config::header(None));
+}
+
+/// At a forked child's first recorded allocation.
+pub fn open_in_child() {
+    let thread = thread::current();
+    lane::of(thread);
+    thread.with_room(|| {
+        recorder::open(config::header(Some(phase::parent())));
+        phase::set(Phase::Recording);
+        writer::WRITER.start();
+    });
+}
+
+/// Returns once everything so far is in the trace.
+pub fn flush_now() {
+    if recorder::with(|recorder| recorder.catch_up()).is_some() {
+        writer::hand_over();
+    }
+}
+
+pub fn finish(ending: Ending) {
+    if !phase::owns_recorder() {
+        return;
+    }
+    thread::enter(|thread| {
+        if phase::is_recording() || phase::is(Phase::Closing) {
+            thread.with_room(|| {
+                if ending != Ending::Exec {
+                    gauges::device::finish();
+                    phase::close();
+                }
+                if recorder::with(|recorder| readings::end(recorder, ending)).is_some() {
+                    writer::hand_over();
+                }
+            });
+        }
+        message::deliver();
+    });
+}

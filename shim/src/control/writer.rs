@@ -1,0 +1,82 @@
+//! The writer's schedule. The thread empties the rings every few milliseconds, and flushes when that is due.
+
+use super::flush::{self, Flush};
+use super::{holders, sampling};
+use crate::recorder::RECORDER;
+use crate::state::{PATIENCE, message, phase, worker::Worker};
+use crate::sys;
+use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
+use std::time::Duration;
+
+pub static WRITER: Worker = Worker::new(c"leakline", run);
+
+const POLL: Duration = Duration::from_millis(10);
+const FLUSH_BYTES: usize = 256 << 10;
+
+/// The whole state has been recorded, and a thread is waiting for it to reach the disk.
+static AWAITED: AtomicBool = AtomicBool::new(false);
+
+#[inline(always)]
+pub fn is_absent() -> bool {
+    !WRITER.is_running()
+}
+
+/// Returns once the file exists, so that a process which is killed at once still has one.
+pub fn start() {
+    AWAITED.store(true, SeqCst);
+    WRITER.start();
+    sys::wait_until(Duration::from_millis(250), || !AWAITED.load(SeqCst) || is_absent());
+}
+
+fn run() {
+    detach_descriptors();
+    flush_and_answer();
+    while !WRITER.should_stop() && !phase::is_off() {
+        let looked = RECORDER.lock().as_mut().map(|recorder| {
+            (sampling::drain_and_adjust(recorder), recorder.busy_thread, recorder.journal.pending.len() >= FLUSH_BYTES)
+        });
+        let (urge, thread, full) = looked.unwrap_or_default();
+        holders::consider_census(urge, thread);
+        if AWAITED.load(SeqCst) || full || flush::is_due() {
+            flush_and_answer();
+        } else {
+            WRITER.sleep(POLL);
+        }
+    }
+    flush_and_answer();
+}
+
+fn flush_and_answer() {
+    if !AWAITED.load(SeqCst) {
+        flush::flush(Flush::Routine);
+    } else if flush::flush(Flush::Whole) {
+        AWAITED.store(false, SeqCst);
+    }
+}
+
+/// With a descriptor table of its own, the writer never takes a number that the program expects to
+/// get. On kernels before 5.9 it shares the program's.
+fn detach_descriptors() {
+    const UNSHARE: u32 = 2;
+    // SAFETY: closes only the descriptors of a table that is this thread's alone.
+    unsafe { libc::syscall(libc::SYS_close_range, 0, u32::MAX, UNSHARE) };
+}
+
+/// While there is no writer, the program's threads write through.
+pub fn stand_in() {
+    if is_absent() && flush::is_due() && phase::owns_recorder() {
+        flush::flush(Flush::Routine);
+    }
+}
+
+/// Returns once the journal is on the disk. The writer does the writing where it can, so that a dead
+/// disk cannot hold the program.
+pub fn hand_over() {
+    AWAITED.store(true, SeqCst);
+    WRITER.wake();
+    if !sys::wait_until(PATIENCE, || !AWAITED.load(SeqCst) || is_absent()) {
+        message::say("the disk did not answer in time, so the trace may lack its end");
+    } else if AWAITED.load(SeqCst) {
+        flush_and_answer();
+    }
+}

@@ -1,0 +1,55 @@
+//! The table of functions through which the interpreter allocates its small objects.
+
+use std::sync::OnceLock;
+use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
+
+/// `PYMEM_DOMAIN_MEM` and `PYMEM_DOMAIN_OBJ`.
+const DOMAINS: [i32; 2] = [1, 2];
+
+/// A `PyMemAllocatorEx`: context, malloc, calloc, realloc, free.
+type Allocator = [usize; 5];
+type Call = unsafe extern "C" fn(usize, usize, usize) -> usize;
+
+static ORIGINAL: [AtomicUsize; 5] = [const { AtomicUsize::new(0) }; 5];
+/// Only ever handed to the interpreter, which is what calls them.
+static WRAPPERS: OnceLock<Allocator> = OnceLock::new();
+
+/// Gives the malloc, calloc, realloc and free that `set_wrapped` puts in.
+pub fn wrap_with([malloc, calloc, realloc, free]: [Call; 4]) {
+    let _ = WRAPPERS.set([0, malloc as usize, calloc as usize, realloc as usize, free as usize]);
+}
+
+/// Calls the function that the wrapper at `index` of the table has replaced.
+///
+/// # Safety
+/// Only for that wrapper, with the arguments that it was given.
+#[inline(always)]
+pub unsafe fn original(index: usize, a: usize, b: usize, c: usize) -> usize {
+    // SAFETY: stored before the wrappers were installed; each takes at most three integers.
+    unsafe { std::mem::transmute::<usize, Call>(ORIGINAL[index].load(Relaxed))(a, b, c) }
+}
+
+/// Puts the wrappers in or takes them out, and says whether they are in. Only Python's default allocator
+/// is wrapped. Its context is null and each wrapper passes its call on, so a thread that sees half of the
+/// change still calls something right. The caller must keep `fork` from happening meanwhile.
+pub fn set_wrapped(on: bool) -> bool {
+    let Some(&wrappers) = WRAPPERS.get() else { return false };
+    // SAFETY: neither function needs the GIL.
+    let installed = super::visit(|api| unsafe {
+        let current = DOMAINS.map(|domain| {
+            let mut allocator = [0; 5];
+            (api.PyMem_GetAllocator)(domain, &mut allocator);
+            allocator
+        });
+        let is_default = current[0] == current[1] && current[0][0] == 0 && api.range.contains(&current[0][1]);
+        if on && is_default {
+            ORIGINAL.iter().zip(current[0]).for_each(|(slot, function)| slot.store(function, Relaxed));
+        }
+        let wanted = if on { wrappers } else { ORIGINAL.each_ref().map(|slot| slot.load(Relaxed)) };
+        if on && is_default || !on && current == [wrappers; 2] {
+            DOMAINS.into_iter().for_each(|domain| (api.PyMem_SetAllocator)(domain, &wanted));
+        }
+        on && (is_default || current == [wrappers; 2])
+    });
+    installed == Some(true)
+}

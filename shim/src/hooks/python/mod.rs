@@ -1,0 +1,70 @@
+//! The hooks in the interpreter: its allocator, some of its methods, and its start and shutdown.
+
+pub mod methods;
+mod objects;
+
+use crate::capture::stack::table::TABLE;
+use crate::control::marks;
+use crate::cpython::api::{Object, type_name, type_of};
+use crate::state::{message, thread};
+use crate::{cpython, recorder};
+use leakline_trace::{Python, Record};
+use std::ffi::c_int;
+
+/// Called at start-up, and whenever `dlsym` suggests that an interpreter has been loaded since.
+pub fn detect() {
+    let Some(cpython::Interpreter { version, object, api }) = cpython::find_new() else { return };
+    let module = TABLE.lock().module(object);
+    let mut description = vec![Record::Python(Python { version: version.clone(), module })];
+    match api {
+        Ok(api) => {
+            methods::watch_code_objects(&api);
+            objects::prepare();
+            cpython::adopt(api);
+        }
+        Err(reason) => {
+            let problem = format!("Python {version} gets native stacks only, and no holders: {reason}");
+            message::say(&problem);
+            description.push(Record::Note(problem));
+        }
+    }
+    recorder::describe_interpreter(description);
+}
+
+#[inline(always)]
+pub fn arm_when_ready() {
+    cpython::join_when_ready(arm);
+}
+
+extern "C" fn arm(_: usize) -> c_int {
+    let Some(api) = cpython::api() else { return 0 };
+    // SAFETY: a pending call runs with the GIL.
+    thread::enter(|_| unsafe {
+        if cpython::join(api, at_shutdown) {
+            methods::wrap_fork(api, (api.PyImport_GetModuleDict)());
+        } else {
+            recorder::write(Record::Note("Python's atexit is out of reach, so stacks are native only".to_owned()));
+        }
+    });
+    0
+}
+
+/// Registered first, so it runs after the program's own exit handlers, while modules are still whole.
+unsafe extern "C" fn at_shutdown(_: Object, _: Object) -> Object {
+    let Some(api) = cpython::api() else { return 0 };
+    // SAFETY: Python calls this with the GIL.
+    unsafe {
+        thread::enter(|_| {
+            let uncaught = (api.PySys_GetObject)(c"last_value".as_ptr());
+            if uncaught != 0 {
+                recorder::write(Record::Uncaught(type_name(type_of(uncaught)).to_owned()));
+            }
+            // A program that embeds Python goes on afterwards.
+            if cpython::is_the_program() {
+                marks::shutdown();
+            }
+            cpython::leave(api);
+        });
+        (api.PyLong_FromLong)(0)
+    }
+}

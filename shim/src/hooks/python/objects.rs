@@ -1,0 +1,84 @@
+//! Samples Python's small objects, which come out of arenas and never reach `malloc` one by one.
+
+use crate::capture::stack::{self, Depth};
+use crate::capture::{sampler, tracked};
+use crate::control::events;
+use crate::cpython::allocator::{self, original};
+use crate::state::event::{Event, Kind};
+use crate::state::{phase, thread};
+use leakline_trace::Pool;
+
+/// Larger requests go on to `malloc`.
+const LARGEST: usize = 512;
+
+#[inline(always)]
+unsafe fn allocate(index: usize, size: usize, a: usize, b: usize, c: usize) -> usize {
+    #[inline(never)]
+    unsafe extern "C" fn recorded(a: usize, b: usize, c: usize, index: usize, size: usize) -> usize {
+        // SAFETY: Python's own call.
+        let block = unsafe { original(index, a, b, c) };
+        thread::enter(|thread| {
+            let chosen = sampler::choose_object(thread, size).filter(|_| block != 0 && phase::is_recording())?;
+            let stack = stack::capture(thread, Depth::Native);
+            let precision = sampler::confirm(thread, chosen, size, stack)?;
+            tracked::insert(key(block));
+            let event = Event { size: size as u64, stack, precision, ..Event::new(Kind::Object, Pool::Heap, block) };
+            events::send_alloc(thread, event);
+            Some(())
+        });
+        block
+    }
+    // SAFETY: Python's own call.
+    unsafe {
+        if size > LARGEST || thread::current().objects.skips(size) {
+            original(index, a, b, c)
+        } else {
+            recorded(a, b, c, index, size)
+        }
+    }
+}
+
+/// Sets objects apart from large blocks, which pass through here on their way to `free`.
+#[inline(always)]
+fn key(block: usize) -> usize {
+    block | 1
+}
+
+#[inline(always)]
+fn release(block: usize) {
+    #[inline(never)]
+    fn recorded(block: usize) {
+        if tracked::remove(key(block)) {
+            events::send_plain(Event::new(Kind::ObjectFreed, Pool::Heap, block));
+        }
+    }
+    if tracked::might_hold(key(block)) {
+        recorded(block);
+    }
+}
+
+unsafe extern "C" fn malloc(context: usize, size: usize, _: usize) -> usize {
+    // SAFETY: Python's own call.
+    unsafe { allocate(1, size, context, size, 0) }
+}
+
+unsafe extern "C" fn calloc(context: usize, count: usize, size: usize) -> usize {
+    // SAFETY: Python's own call.
+    unsafe { allocate(2, count.saturating_mul(size), context, count, size) }
+}
+
+unsafe extern "C" fn realloc(context: usize, block: usize, size: usize) -> usize {
+    release(block);
+    // SAFETY: Python's own call.
+    unsafe { allocate(3, size, context, block, size) }
+}
+
+unsafe extern "C" fn free(context: usize, block: usize, _: usize) -> usize {
+    release(block);
+    // SAFETY: Python's own call.
+    unsafe { original(4, context, block, 0) }
+}
+
+pub fn prepare() {
+    allocator::wrap_with([malloc, calloc, realloc, free]);
+}

@@ -1,0 +1,42 @@
+//! The first hook that allocates starts the recording. It may run before the shim's constructor, or
+//! be the first in a forked child.
+
+use super::{heap, python};
+use crate::control::session;
+use crate::state::phase::{self, Phase};
+use crate::state::{PATIENCE, config, message};
+use crate::sys;
+
+unsafe extern "C" {
+    static environ: *const *const u8;
+}
+
+/// Says whether the process is recorded.
+#[inline(always)]
+pub fn ensure_recording() -> bool {
+    phase::is_recording() || begin()
+}
+
+#[cold]
+fn begin() -> bool {
+    // SAFETY: reads a pointer that libc sets once it is initialised.
+    let libc_is_ready = !unsafe { environ }.is_null();
+    if libc_is_ready && phase::advance(Phase::New, Phase::Starting) {
+        match config::load() {
+            Ok(()) => start(),
+            Err(problem) => phase::fail(&problem),
+        }
+    } else if phase::is(Phase::Forked) && phase::owns_recorder() && phase::advance(Phase::Forked, Phase::Starting) {
+        session::open_in_child();
+    }
+    sys::wait_until(PATIENCE, || !phase::is(Phase::Starting));
+    message::deliver();
+    phase::is_recording()
+}
+
+fn start() {
+    session::open();
+    heap::prepare();
+    python::detect();
+    phase::advance(Phase::Starting, Phase::Recording);
+}

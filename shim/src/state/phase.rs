@@ -1,0 +1,76 @@
+//! How far this process's recording has come.
+
+use super::message;
+use crate::sys;
+use std::sync::atomic::Ordering::{Acquire, Relaxed, SeqCst};
+use std::sync::atomic::{AtomicBool, AtomicU8, AtomicU32};
+
+#[derive(Clone, Copy, PartialEq)]
+pub enum Phase {
+    New,
+    Starting,
+    /// A forked child that has recorded nothing yet. Most only go on to exec, and leave no file.
+    Forked,
+    Recording,
+    /// Nothing more is recorded, but the ending is still to be written.
+    Closing,
+    Off,
+}
+
+static PHASE: AtomicU8 = AtomicU8::new(Phase::New as u8);
+static PID: AtomicU32 = AtomicU32::new(0);
+static PARENT: AtomicU32 = AtomicU32::new(0);
+static HAS_FAILED: AtomicBool = AtomicBool::new(false);
+
+#[inline(always)]
+pub fn is(phase: Phase) -> bool {
+    PHASE.load(Acquire) == phase as u8
+}
+
+#[inline(always)]
+pub fn is_recording() -> bool {
+    is(Phase::Recording)
+}
+
+#[inline]
+pub fn is_off() -> bool {
+    is(Phase::Off)
+}
+
+pub fn set(phase: Phase) {
+    PHASE.store(phase as u8, SeqCst);
+}
+
+/// Says whether the phase was `from`, and so whether this call changed it.
+pub fn advance(from: Phase, to: Phase) -> bool {
+    PHASE.compare_exchange(from as u8, to as u8, SeqCst, SeqCst).is_ok()
+}
+
+/// Stops recording while leaving the file open for its ending.
+pub fn close() {
+    advance(Phase::Recording, Phase::Closing);
+}
+
+/// Ends the recording, with one message.
+#[cold]
+pub fn fail(problem: &str) {
+    set(Phase::Off);
+    if !HAS_FAILED.swap(true, SeqCst) {
+        message::say(&format!("{problem}. Process {} runs on untraced.", sys::pid()));
+    }
+}
+
+/// Makes the recorder this process's own, at start-up and after `fork`.
+pub fn take_ownership() {
+    PARENT.store(PID.swap(sys::pid(), Relaxed), Relaxed);
+}
+
+/// False in a `vfork` child, or one made by a raw `clone`: the recorder is then the parent's.
+pub fn owns_recorder() -> bool {
+    PID.load(Relaxed) == sys::pid()
+}
+
+/// The process that this one was forked from.
+pub fn parent() -> u32 {
+    PARENT.load(Relaxed)
+}
