@@ -3,12 +3,12 @@
 use super::classes::{self, Class, Kind};
 use super::targets::{TargetId, Targets};
 use super::torch::{self, Shape, Torch};
+use crate::arch::prefetch;
 use crate::cpython::api::{Api, Object, length_of, type_of};
 use crate::cpython::layout::class;
 use crate::sys::{clock, read};
 use leakline_trace::Account;
 use rustc_hash::{FxHashMap, FxHashSet};
-use std::arch::x86_64::{_MM_HINT_T0, _mm_prefetch};
 use std::ffi::c_int;
 use std::ops::Range;
 
@@ -191,8 +191,8 @@ impl Graph {
     /// What the garbage collector would see the object refer to.
     pub fn referents(&self, object: Object, into: &mut Vec<Object>) {
         extern "C" fn visit(child: Object, into: &mut Vec<Object>) -> c_int {
-            // SAFETY: a prefetch cannot fault. Each child's type is read next, and is seldom in cache.
-            unsafe { _mm_prefetch::<_MM_HINT_T0>(child as _) };
+            // Each child's type is read next, and is seldom in cache.
+            prefetch::for_reading(child);
             into.push(child);
             (into.len() >= MAX_CHILDREN).into()
         }
