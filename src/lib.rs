@@ -10,4 +10,5 @@ pub mod render;
 pub mod replay;
 pub mod report;
 pub mod symbols;
+mod units;
 pub mod watch;

@@ -14,7 +14,8 @@ mod run;
 mod watch;
 
 use crate::launch::CannotRun;
-use crate::render::page::{Page, clean};
+use crate::render::page::Page;
+pub use crate::render::page::say;
 use crate::replay::Trace;
 use anyhow::{Context, Result};
 use clap::{Parser, Subcommand};
@@ -68,11 +69,6 @@ pub fn main() -> ExitCode {
         say(&format!("{error:#}"));
         ExitCode::from(error.downcast_ref::<CannotRun>().map_or(BAD_INPUT, |error| error.status))
     })
-}
-
-/// One line on stderr. A closed stderr is no reason to fail.
-pub fn say(message: &str) {
-    let _ = writeln!(io::stderr(), "leakline: {}", clean(message));
 }
 
 /// A reader that stops early, such as `head`, is no error.

@@ -3,7 +3,7 @@
 use super::Selection;
 use super::table::Cell::{self, Flag, Number, Text};
 use super::table::Table;
-use crate::growth::phases;
+use crate::replay::phases;
 use crate::replay::sites::Sites;
 use crate::replay::survey::Process;
 use crate::replay::{timeline, usage};

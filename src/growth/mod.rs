@@ -4,7 +4,7 @@
 pub mod blame;
 pub mod history;
 pub mod holders;
-pub mod loops;
-pub mod phases;
 pub mod series;
 pub mod shape;
+
+pub use crate::replay::{loops, phases};

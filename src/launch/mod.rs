@@ -5,6 +5,7 @@ mod program;
 pub mod shim;
 mod signals;
 
+pub use crate::replay::identity::hostname;
 use anyhow::{Context, Result};
 use leakline_trace::cgroup::Cgroup;
 use leakline_trace::{ChildEnded, Ending, Header, RUN_EXTENSION, Record, encode, settings};
@@ -62,10 +63,6 @@ pub struct Run {
     program: OsString,
 }
 
-pub fn hostname() -> String {
-    std::fs::read_to_string("/proc/sys/kernel/hostname").unwrap_or_default().trim().to_owned()
-}
-
 pub fn is_set(variable: &str) -> bool {
     std::env::var(variable).is_ok_and(|value| settings::is_on(&value))
 }
@@ -109,7 +106,7 @@ impl Run {
             format!("cannot write the trace in {} (choose another folder with -o)", run.folder.display())
         })?;
         if let Some(warning) = warning {
-            crate::cli::say(&warning);
+            crate::render::page::say(&warning);
         }
         Ok(run)
     }

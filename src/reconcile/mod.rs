@@ -4,11 +4,11 @@ pub mod device;
 pub mod host;
 
 use crate::replay::Trace;
+use crate::replay::identity::{Identity, SCHEMA};
 use crate::replay::moment::Moment;
 use crate::replay::sites::Sites;
 use crate::replay::snapshot;
 use crate::replay::survey::Process;
-use crate::report::model::{Identity, SCHEMA};
 use anyhow::Result;
 use leakline_trace::Pool;
 use serde::Serialize;

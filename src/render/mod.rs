@@ -4,9 +4,10 @@ pub mod diff;
 pub mod html;
 pub mod live;
 pub mod page;
-pub mod progress;
 pub mod reconcile;
 pub mod report;
 pub mod summary;
 pub mod watch;
 pub mod words;
+
+pub use crate::replay::progress;

@@ -1,7 +1,7 @@
 //! Text for a terminal. Everything on a page passes through `clean`, so names from the traced
 //! program stay text.
 
-use std::io::IsTerminal;
+use std::io::{self, IsTerminal, Write};
 
 #[derive(Clone, Copy)]
 pub enum Tone {
@@ -29,6 +29,11 @@ pub fn clean(text: &str) -> String {
         }
         out
     })
+}
+
+/// One line on stderr. A closed stderr is no reason to fail.
+pub fn say(message: &str) {
+    let _ = writeln!(io::stderr(), "leakline: {}", clean(message));
 }
 
 impl Page {

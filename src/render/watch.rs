@@ -4,7 +4,7 @@ use super::page::{Page, Tone};
 use super::summary;
 use super::words::{self, count, duration, size};
 use crate::report::model::{Group, Report};
-use crate::watch::status::{SpaceStatus, Status};
+use crate::report::status::{SpaceStatus, Status};
 
 const PROCESSES_SHOWN: usize = 16;
 const LEAKS_SHOWN: usize = 3;

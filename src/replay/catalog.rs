@@ -1,18 +1,12 @@
 //! What a process's ids stand for: its modules, code, frames, stacks and quoted source.
 
+pub use crate::symbols::Module;
 use leakline_trace::origin::{self, IMPORT_FILE, Origin};
 use leakline_trace::{CodeId, Frame, ModuleId, NodeId, Python, Record, Source, StackId};
 use rustc_hash::FxHashMap;
 
 /// More than the shim ever writes, so that a forged file cannot make chains without end.
 const MAX_DEPTH: usize = 1024;
-
-#[derive(Clone, PartialEq, Eq, Hash)]
-pub struct Module {
-    pub path: Vec<u8>,
-    pub build_id: Vec<u8>,
-    pub origin: Origin,
-}
 
 pub struct Code {
     pub file: String,

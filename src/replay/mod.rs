@@ -2,7 +2,11 @@
 
 pub mod catalog;
 pub mod files;
+pub(crate) mod identity;
+pub mod loops;
 pub mod moment;
+pub mod phases;
+pub mod progress;
 pub mod sites;
 pub mod snapshot;
 pub mod state;
@@ -10,10 +14,10 @@ pub mod survey;
 pub mod timeline;
 pub mod usage;
 
-use crate::symbols::Symbols;
+use crate::symbols::{Module, NativeFrames, Symbols};
 use anyhow::{Result, bail};
 use files::ProcessFile;
-use leakline_trace::{ChildEnded, Record, Space};
+use leakline_trace::{ChildEnded, Frame, Record, Space};
 use rayon::prelude::*;
 use std::path::PathBuf;
 use survey::Process;
@@ -38,7 +42,7 @@ impl Trace {
         let listing = files::list(paths)?;
         let wanted = |file: &ProcessFile| run.is_none_or(|run| file.header().is_some_and(|header| header.run == run));
         let files: Vec<_> = listing.processes.into_iter().filter(wanted).collect();
-        let progress = crate::render::progress::bar("reading", files.iter().map(ProcessFile::size).sum());
+        let progress = progress::bar("reading", files.iter().map(ProcessFile::size).sum());
         let surveys: Vec<_> = files.into_par_iter().map(|file| Process::survey(file, &progress)).collect();
         let (mut processes, mut unreadable) = (Vec::new(), Vec::new());
         for survey in surveys {
@@ -74,6 +78,21 @@ impl Trace {
             }
         }
         Ok(Trace { paths: paths.to_vec(), processes, unreadable, symbols: Symbols::with_packed(&listing.folders) })
+    }
+}
+
+impl NativeFrames for Trace {
+    fn symbols(&self) -> &Symbols {
+        &self.symbols
+    }
+
+    fn native_frames(&self) -> impl Iterator<Item = (&Module, u64)> {
+        self.processes.iter().map(|process| &process.catalog).flat_map(|catalog| {
+            catalog.nodes.values().filter_map(|(_, frame)| match frame {
+                Frame::Native { module, offset, .. } => Some((catalog.modules.get(module)?, *offset)),
+                Frame::Python { .. } => None,
+            })
+        })
     }
 }
 

@@ -2,9 +2,9 @@
 
 use super::Trace;
 use super::moment::Moment;
+use super::phases;
 use super::state::State;
 use super::survey::{Position, Process};
-use crate::growth::phases;
 use anyhow::{Result, bail};
 use leakline_trace::blocks::{Block, BlockEvent};
 use leakline_trace::*;

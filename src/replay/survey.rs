@@ -202,7 +202,7 @@ impl Process {
         let written = |extension: &str| self.file.path.with_extension(extension).metadata().ok()?.modified().ok();
         let newest = TAIL_EXTENSIONS.into_iter().chain([PROCESS_EXTENSION]).filter_map(written).max();
         let fresh = newest.is_some_and(|time| time.elapsed().map_or(true, |age| age.as_secs() < 15));
-        let here = self.header.host == crate::launch::hostname();
+        let here = self.header.host == super::identity::hostname();
         let state = std::fs::read_to_string(format!("/proc/{}/stat", self.header.pid)).unwrap_or_default();
         let alive = state.rsplit_once(") ").is_some_and(|(_, rest)| !rest.starts_with('Z'));
         self.ended().is_none() && fresh && (alive || !here)

@@ -1,9 +1,9 @@
 //! A process's memory over time, by space and site, thinned to a bounded number of checkpoints.
 
+use super::phases;
 use super::sites::{SiteId, Sites};
 use super::state::State;
 use super::survey::Process;
-use crate::growth::phases;
 use leakline_trace::{Bytes, Nanos, Reason, Record, Space};
 use std::collections::BTreeMap;
 

@@ -1,8 +1,8 @@
 //! Each stack's figures over a whole run, and the lives of single blocks.
 
+use super::phases;
 use super::state::State;
 use super::survey::Process;
-use crate::growth::phases;
 use leakline_trace::blocks::{Block, BlockEvent};
 use leakline_trace::{Account, Balance, Bytes, Nanos, Record};
 use rustc_hash::FxHashMap;

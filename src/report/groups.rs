@@ -2,7 +2,7 @@
 
 use super::model::{Faster, Finding, Group, Holder, ProcessReport};
 use super::ranks::{self, Jobs, family};
-use crate::render::words;
+use crate::units::count;
 use std::collections::{BTreeMap, BTreeSet};
 
 /// Indices of related findings in one process, largest first.
@@ -121,15 +121,15 @@ impl Grouper<'_> {
     fn scope(&self, processes: &[usize], ranks: &[u32]) -> Option<String> {
         let (first, all) = (&self.processes[processes[0]].identity, self.jobs.ranks_beside(processes[0]));
         let spared: Vec<_> = all.iter().copied().filter(|rank| ranks.binary_search(rank).is_err()).collect();
-        let total = words::count(all.len() as u64);
+        let total = count(all.len() as u64);
         if all.len() < 2 || ranks.is_empty() {
             let sizeable = self.processes.iter().filter(|process| process.peak_bytes() > 1 << 20);
             return match processes.len() {
-                1 => (sizeable.take(2).count() > 1).then(|| words::process(first)),
-                many => Some(format!("{} processes; figures of {}", words::count(many as u64), words::process(first))),
+                1 => (sizeable.take(2).count() > 1).then(|| first.to_string()),
+                many => Some(format!("{} processes; figures of {first}", count(many as u64))),
             };
         }
-        let whose = words::process(first) + " on " + &first.host;
+        let whose = format!("{first} on {}", first.host);
         Some(match (ranks.len(), spared.len()) {
             (1, _) => format!("only 1 of {total} ranks: {whose}"),
             (_, 0) => format!("all {total} ranks; figures of {whose}"),

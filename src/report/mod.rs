@@ -8,6 +8,7 @@ pub mod model;
 mod oom;
 mod overheads;
 mod ranks;
+pub(crate) mod status;
 
 use crate::growth::phases::{self, Clock, LEAST_STEPS, Phase};
 use crate::growth::series::{self, Growth};
@@ -48,7 +49,7 @@ pub fn build(trace: &Trace, options: &Options) -> Result<Report> {
         }
     }
     let progress =
-        crate::render::progress::bar("analysing", trace.processes.iter().map(|process| process.file.size()).sum());
+        crate::replay::progress::bar("analysing", trace.processes.iter().map(|process| process.file.size()).sum());
     let analyse = |(index, process): (usize, &Process)| {
         let analysis = analyse(trace, index, options);
         progress.inc(process.file.size());

@@ -3,12 +3,11 @@
 use crate::growth::holders::Holding;
 use crate::reconcile::device::DeviceSum;
 use crate::reconcile::host::HostSum;
+pub use crate::replay::identity::{Identity, SCHEMA};
 use crate::replay::sites::Frame;
 use crate::replay::survey::Process;
 use leakline_trace::{Bytes, Hold};
 use serde::Serialize;
-
-pub const SCHEMA: u32 = 1;
 
 #[derive(Serialize)]
 pub struct Report {
@@ -75,17 +74,6 @@ pub enum Verdict {
     Leak,
     NoLeak,
     TooShort,
-}
-
-#[derive(Clone, Serialize)]
-pub struct Identity {
-    pub pid: u32,
-    pub parent_pid: u32,
-    pub host: String,
-    pub rank: Option<u32>,
-    pub run: String,
-    pub command: Vec<String>,
-    pub forked: bool,
 }
 
 #[derive(Serialize)]
@@ -256,14 +244,6 @@ pub struct Container {
 pub struct ShapeCount {
     pub shape: String,
     pub count: u64,
-}
-
-impl Identity {
-    pub fn of(process: &Process) -> Identity {
-        let header = process.header.clone();
-        let leakline_trace::Header { pid, parent_pid, host, rank, run, command, forked, .. } = header;
-        Identity { pid, parent_pid, host, rank, run, command, forked }
-    }
 }
 
 impl Source {

@@ -1,7 +1,6 @@
 //! One library or program on this machine: its symbol table and its debug information.
 
-use super::{Symbol, hex};
-use crate::replay::catalog::Module;
+use super::{Module, Symbol, hex};
 use addr2line::Loader;
 use memmap2::Mmap;
 use object::read::elf::{ElfFile64, Sym};

@@ -2,11 +2,9 @@
 
 mod binary;
 
-use crate::replay::Trace;
-use crate::replay::catalog::Module;
 use anyhow::{Context, Result};
 use binary::Binary;
-use leakline_trace::Frame;
+use leakline_trace::origin::Origin;
 use rustc_hash::FxHashMap;
 use serde::{Deserialize, Serialize};
 use std::collections::{BTreeMap, BTreeSet};
@@ -14,6 +12,20 @@ use std::path::{Path, PathBuf};
 use std::sync::{Arc, Mutex, OnceLock};
 
 const EXTENSION: &str = "symbols";
+
+#[derive(Clone, PartialEq, Eq, Hash)]
+pub struct Module {
+    pub path: Vec<u8>,
+    pub build_id: Vec<u8>,
+    pub origin: Origin,
+}
+
+/// A recording whose native frames can be named.
+pub trait NativeFrames: Sync {
+    fn symbols(&self) -> &Symbols;
+    /// Each frame's module and offset.
+    fn native_frames(&self) -> impl Iterator<Item = (&Module, u64)>;
+}
 
 #[derive(Clone, Default, PartialEq, Serialize, Deserialize)]
 pub struct Symbol {
@@ -67,21 +79,15 @@ impl Symbols {
 }
 
 /// Writes the names of all the trace's native frames beside it. Returns how many were named, and how many were not.
-pub fn pack(trace: &Trace, folder: &Path) -> Result<(usize, usize)> {
+pub fn pack(trace: &impl NativeFrames, folder: &Path) -> Result<(usize, usize)> {
     use rayon::prelude::*;
     let mut wanted = FxHashMap::<&Module, BTreeSet<u64>>::default();
-    for catalog in trace.processes.iter().map(|process| &process.catalog) {
-        for (_, frame) in catalog.nodes.values() {
-            if let Frame::Native { module, offset, .. } = frame
-                && let Some(module) = catalog.modules.get(module)
-            {
-                wanted.entry(module).or_default().insert(*offset);
-            }
-        }
+    for (module, offset) in trace.native_frames() {
+        wanted.entry(module).or_default().insert(offset);
     }
     let total: usize = wanted.values().map(BTreeSet::len).sum();
     let resolve = |(module, offsets): (&Module, BTreeSet<u64>)| {
-        let named = offsets.into_iter().map(|offset| (offset, trace.symbols.resolve(module, offset)));
+        let named = offsets.into_iter().map(|offset| (offset, trace.symbols().resolve(module, offset)));
         (key(module), named.filter(|(_, symbols)| symbols[..] != [Symbol::default()]).collect::<BTreeMap<_, _>>())
     };
     let mut table = Table::new();

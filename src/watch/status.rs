@@ -1,49 +1,18 @@
-//! What `watch` shows: the newest figures, and the newest diagnosis.
+//! Keeps the status of a running program up to date.
 
 use super::analyst::{self, Analyst, Task};
 use super::follow::{Followed, Follower};
-use crate::growth::phases;
+use crate::replay::phases;
 use crate::replay::{Trace, space_name, timeline};
 use crate::report::model::{Identity, Report};
+pub use crate::report::status::{ProcessStatus, SpaceStatus, Status};
 use crate::report::{self, Options};
 use anyhow::{Context, Result, bail};
-use leakline_trace::Bytes;
 use std::cmp::Reverse;
 use std::ops::ControlFlow;
 use std::path::PathBuf;
 use std::sync::mpsc::{self, Receiver};
 use std::time::Duration;
-
-#[derive(Default)]
-pub struct Status {
-    pub trace: String,
-    /// Those that run first, and among them by rank, or the largest first.
-    pub processes: Vec<ProcessStatus>,
-    /// A little older than the figures, until the program has ended.
-    pub report: Option<Report>,
-    pub problems: Vec<String>,
-    pub ended: bool,
-}
-
-pub struct ProcessStatus {
-    pub identity: Identity,
-    pub running: bool,
-    pub seconds: f64,
-    pub step: Option<u64>,
-    pub rss: Option<Bytes>,
-    pub spaces: Vec<SpaceStatus>,
-}
-
-pub struct SpaceStatus {
-    pub name: String,
-    pub bytes: Bytes,
-    pub peak: Bytes,
-    pub reserved: Option<Bytes>,
-    pub nvml: Option<Bytes>,
-    /// Used by all processes, and in all.
-    pub device: Option<(Bytes, Bytes)>,
-    pub history: Vec<Bytes>,
-}
 
 pub struct Watcher {
     pub status: Status,

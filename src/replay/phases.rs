@@ -1,9 +1,9 @@
 //! The stretches of a run over which growth is judged, each with its own idea of progress.
 
+use super::catalog::Catalog;
 use super::loops::{self, Loop, Role};
-use crate::replay::catalog::Catalog;
-use crate::replay::state::State;
-use crate::replay::survey::{Position, Process};
+use super::state::State;
+use super::survey::{Position, Process};
 
 /// A loop with this many turns is the step, unless it says that it counts epochs.
 const STEP_TURNS: u64 = 40;

@@ -1,8 +1,8 @@
 //! The program's loops, put together from the places that its threads kept coming back to.
 
+use super::catalog::{Catalog, PythonFrame};
 use super::phases::LEAST_STEPS;
-use crate::replay::catalog::{Catalog, PythonFrame};
-use crate::replay::survey::{Activity, Position, Process};
+use super::survey::{Activity, Position, Process};
 use leakline_trace::origin::Origin;
 use leakline_trace::{Frame, LoopStatement, NodeId, Turns};
 use rustc_hash::FxHashSet;
