@@ -5,6 +5,7 @@ pub mod diff;
 pub mod export;
 pub mod growth;
 pub mod launch;
+mod peak;
 pub mod reconcile;
 pub mod render;
 pub mod replay;

@@ -1,19 +1,17 @@
 //! Judges each site's growth: its shape, its size, and who holds it.
 
-use super::Rate;
-use super::model::{Cause, CountedAt, Finding, Holder, Kind, Source};
+use super::model::{Cause, Finding, Holder, Kind, Source};
 use super::oom::Death;
-use crate::growth::blame::Growing;
-use crate::growth::holders::{self, Holding};
+use super::{Rate, blamed};
 use crate::growth::phases::{Clock, LEAST_STEPS};
-use crate::growth::series::{Growth, PhaseSeries, Point, SiteFacts, Subject};
+use crate::growth::series::{Growth, PhaseSeries, Point, Subject};
 use crate::growth::shape::{Shape, Steady, Trend, classify};
 use crate::replay::catalog::PythonFrame;
 use crate::replay::sites::{SiteId, Sites};
 use crate::replay::space_name;
 use crate::replay::survey::Process;
 use leakline_trace::origin::Origin;
-use leakline_trace::{Hold, Nanos, NodeId, Space, StackId};
+use leakline_trace::{Hold, NodeId, Space, StackId};
 use std::cmp::Reverse;
 use std::collections::BTreeMap;
 
@@ -32,7 +30,6 @@ const SIDE_EFFECT: f64 = 0.02;
 const LEAST_WINDOWS: usize = 8;
 const MAX_HARMLESS: usize = 20;
 const MAX_LEAKS: usize = 100;
-const MAX_HOLDERS: usize = 12;
 
 pub struct Judge<'a> {
     pub process: &'a Process,
@@ -303,7 +300,7 @@ impl Judge<'_> {
             }
             finding.grown_bytes = finding.live_bytes;
         }
-        finding.holders = self.holders(series, (space, site), facts, &finding);
+        finding.holders = blamed::holders(self.growth, series, (space, site), &finding, grows);
         finding.site = self.sites.frame(site);
         finding.source = Source::of(self.process, &finding.site);
         finding.space = space_name(space)?;
@@ -321,39 +318,10 @@ impl Judge<'_> {
         }
         Some((finding, stack))
     }
-
-    fn holders(&self, series: &PhaseSeries, key: (Space, SiteId), facts: &SiteFacts, finding: &Finding) -> Vec<Holder> {
-        let (history, grows) = (&self.growth.holders, finding.kind == Kind::Minor);
-        let tracks = history.tracks(key.0, key.1);
-        let until = series.windows.last().map_or(0, |window| (window.seconds * 1e9) as Nanos);
-        let holdings = if grows {
-            let grew = |account| self.growth.kept_rising(account, facts, &series.phase);
-            Growing { grew: &grew, floor: &finding.floor, last_search: history.last_complete(until) }.holders(tracks)
-        } else {
-            let mut all: Vec<_> = tracks.into_iter().map(|track| track.holding).collect();
-            all.retain(|holding| holding.bytes >= finding.grown_bytes / 10);
-            holders::sort(&mut all);
-            all
-        };
-        let holder = |holding: Holding| Holder {
-            counted_at: counted_at(series, holding.time).filter(|_| grows),
-            ..holding.into()
-        };
-        holdings.into_iter().take(MAX_HOLDERS).map(holder).collect()
-    }
 }
 
 fn lasts(series: &PhaseSeries, least_steps: u64, least_windows: usize) -> bool {
     series.phase.steps().is_none_or(|steps| steps >= least_steps) && series.windows.len() >= least_windows
-}
-
-/// None once the phase is over.
-fn counted_at(series: &PhaseSeries, time: Nanos) -> Option<CountedAt> {
-    let seconds = time as f64 / 1e9;
-    let pair = series.windows.windows(2).find(|pair| seconds < pair[1].seconds)?;
-    let share = ((seconds - pair[0].seconds) / (pair[1].seconds - pair[0].seconds)).max(0.0);
-    let step = series.phase.steps().map(|_| (pair[0].x + share * (pair[1].x - pair[0].x)) as u64);
-    Some(CountedAt { seconds, step })
 }
 
 /// What the site will reach, if all its sizeable holders are containers with a cap. One that is full and

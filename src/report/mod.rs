@@ -1,8 +1,10 @@
 //! From a trace to a diagnosis.
 
 mod advice;
+mod blamed;
 mod findings;
 mod groups;
+mod holder;
 pub mod live;
 pub mod model;
 mod oom;

@@ -1,12 +1,13 @@
 //! The one value that every view of a diagnosis is drawn from. Its fields are the JSON output.
 
-use crate::growth::holders::Holding;
+pub use super::holder::*;
+pub use crate::peak::remedy::{Remedy, RemedyKind};
 use crate::reconcile::device::DeviceSum;
 use crate::reconcile::host::HostSum;
 pub use crate::replay::identity::{Identity, SCHEMA};
 use crate::replay::sites::Frame;
 use crate::replay::survey::Process;
-use leakline_trace::{Bytes, Hold};
+use leakline_trace::Bytes;
 use serde::Serialize;
 
 #[derive(Serialize)]
@@ -129,6 +130,8 @@ pub struct OutOfMemory {
     pub largest_free_block_bytes: Option<Bytes>,
     pub largest: Vec<super::live::LiveSite>,
     pub advice: String,
+    /// Best first.
+    pub remedies: Vec<Remedy>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Serialize)]
@@ -199,91 +202,10 @@ pub struct Source {
     pub text: String,
 }
 
-#[derive(Clone, Serialize)]
-pub struct Holder {
-    pub path: String,
-    pub bytes: Bytes,
-    pub count: u64,
-    pub cause: Cause,
-    pub container: Option<Container>,
-    /// What its views show of `bytes`, where that is little.
-    pub view_bytes: Option<Bytes>,
-    pub shapes: Vec<ShapeCount>,
-    /// When these figures were taken, if the memory went on growing afterwards.
-    pub counted_at: Option<CountedAt>,
-}
-
-#[derive(Clone, Serialize)]
-pub struct CountedAt {
-    pub seconds: f64,
-    pub step: Option<u64>,
-}
-
-#[derive(Clone, Copy, Debug, PartialEq, Serialize)]
-#[serde(rename_all = "kebab-case")]
-pub enum Cause {
-    Reference,
-    AutogradGraph,
-    View,
-    Traceback,
-    Hook,
-    Cache,
-    Garbage,
-    NativeCycle,
-    NativeReference,
-}
-
-#[derive(Clone, Serialize)]
-pub struct Container {
-    pub kind: String,
-    pub length: u64,
-    pub capacity: Option<u64>,
-}
-
-#[derive(Clone, Serialize)]
-pub struct ShapeCount {
-    pub shape: String,
-    pub count: u64,
-}
-
 impl Source {
     pub fn of(process: &Process, site: &Frame) -> Option<Source> {
         let source = process.catalog.source(site.file.as_ref()?, site.line?)?;
         let text = source.lines.get(source.line.checked_sub(source.first_line)? as usize)?.trim().to_owned();
         Some(Source { first_line: source.first_line, lines: source.lines.clone(), text })
-    }
-}
-
-impl From<Holding> for Holder {
-    fn from(holding: Holding) -> Holder {
-        let arrays = holding.shapes.values().fold(0u64, |sum, &count| sum.saturating_add(count));
-        let is_view = holding.visible <= holding.shaped / 4 && holding.shaped / arrays.max(1) > 2048;
-        let cause = match holding.hold {
-            Hold::Graph => Cause::AutogradGraph,
-            Hold::Garbage => Cause::Garbage,
-            Hold::NativeCycle => Cause::NativeCycle,
-            Hold::Native => Cause::NativeReference,
-            Hold::Traceback => Cause::Traceback,
-            Hold::Hook => Cause::Hook,
-            Hold::Cache => Cause::Cache,
-            Hold::Reference if is_view => Cause::View,
-            Hold::Reference => Cause::Reference,
-        };
-        let mut shapes: Vec<_> = holding.shapes.into_iter().map(|(shape, count)| ShapeCount { shape, count }).collect();
-        shapes.sort_by_key(|shape| std::cmp::Reverse(shape.count));
-        Holder {
-            path: holding.path,
-            bytes: holding.bytes,
-            count: holding.count,
-            cause,
-            container: holding.container.map(|found| Container {
-                kind: found.kind,
-                length: found.length,
-                capacity: found.capacity,
-            }),
-            view_bytes: is_view.then_some(holding.visible),
-            shapes,
-            counted_at: None,
-        }
     }
 }

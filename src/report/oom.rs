@@ -99,6 +99,7 @@ pub fn explain(trace: &Trace, process: &Process, death: Death, findings: &[Findi
         advice: advice::for_death(cause, device.is_some()).to_owned(),
         device,
         largest,
+        remedies: Vec::new(),
     }
 }
 

@@ -1,10 +1,12 @@
 //! The diagnosis on one screen.
 
+mod leak;
+mod oom;
+
 use super::page::{Page, Tone};
 use super::summary::{self, rate};
 use super::words::{self, count, duration, plural, size};
 use crate::growth::phases::LEAST_STEPS;
-use crate::replay::sites::Frame;
 use crate::report::model::*;
 
 const LEAKS_SHOWN: usize = 3;
@@ -15,11 +17,11 @@ const DEVICE_USERS_SHOWN: usize = 4;
 
 pub fn text(report: &Report, mut page: Page) -> String {
     for process in report.processes.iter().filter(|process| process.oom.is_some()).take(2) {
-        out_of_memory(&mut page, report, process);
+        oom::section(&mut page, report, process);
     }
     headline(&mut page, report);
     for (group, number) in report.groups.iter().take(LEAKS_SHOWN).zip(1..) {
-        leak(&mut page, report, group, number);
+        leak::entry(&mut page, report, group, number);
     }
     if let Some(rest) = report.groups.get(LEAKS_SHOWN..).filter(|rest| !rest.is_empty()) {
         let bytes = rest.iter().fold(0, |sum, group| group.total_bytes.saturating_add(sum));
@@ -73,113 +75,6 @@ fn headline(page: &mut Page, report: &Report) {
     page.gap();
 }
 
-fn leak(page: &mut Page, report: &Report, group: &Group, number: usize) {
-    let first = &report.findings[group.findings[0]];
-    let others = group.findings[1..].iter().map(|&index| &report.findings[index]);
-    let noun = if first.space == "cpu"
-        || first.holders.first().is_some_and(|holder| !holder.shapes.is_empty() && first.space != "heap")
-    {
-        "tensor"
-    } else {
-        "block"
-    };
-    let heading = format!(
-        "{number}. {}{} of {}{}, +{}",
-        if first.estimated { "about " } else { "" },
-        size(group.live_bytes),
-        group.space,
-        group.count.map(|blocks| format!(" in {}", plural(blocks, noun))).unwrap_or_default(),
-        rate(group.bytes_per_step, group.bytes_per_second),
-    );
-    let whose = group.scope.as_ref().map(|scope| format!("  ({scope})")).unwrap_or_default();
-    page.line(&[(Tone::Strong, &heading), (Tone::Plain, &whose)]);
-    if let Some(faster) = &group.faster {
-        let who = words::process(&report.processes[faster.process].identity);
-        let (own, usual) = (size(faster.bytes_per_step), size(faster.usual_bytes_per_step));
-        page.field("differs", &format!("{who}: +{own} per step, against {usual} in the others"));
-    }
-    match first.kind {
-        Kind::Leak => origin(page, first, others.filter(|other| other.space == group.space)),
-        Kind::Fragmentation => page.field("what", "RSS grows while live bytes stay flat: malloc fragmentation"),
-        _ if first.is_on_device() => page.field("what", "nvidia-smi's figure grows, and no allocation explains it"),
-        _ => page.field("what", "RSS grows, and no allocation explains it"),
-    }
-    for (index, holder) in group.holders.iter().take(3).enumerate() {
-        page.field(
-            if index > 0 {
-                ""
-            } else if first.kind == Kind::Leak {
-                "held by"
-            } else {
-                "growing"
-            },
-            &words::holder(holder),
-        );
-    }
-    if group.holders.is_empty() && first.stack.iter().any(|frame| frame.module.is_none()) {
-        page.field("held by", "no owner found");
-    }
-    if let Some(shapes) = first.holders.first().and_then(words::shapes) {
-        page.field("shapes", &shapes);
-    }
-    if let Some(advice) = &first.advice {
-        page.field("try", advice);
-    }
-    page.gap();
-}
-
-fn origin<'a>(page: &mut Page, finding: &Finding, others: impl Iterator<Item = &'a Finding>) {
-    page.field("allocated", &words::quoted(&finding.site, finding.source.as_ref()));
-    let at = finding.stack.iter().position(|frame| *frame == finding.site).unwrap_or(0);
-    let callers: Vec<_> =
-        finding.stack.iter().skip(at + 1).filter(|frame| frame.user).take(2).map(words::place).collect();
-    if !callers.is_empty() {
-        page.field("", &format!("from {}", callers.join(", ")));
-    }
-    let others: Vec<_> =
-        others.map(|other| format!("{} ({})", words::location(&other.site), size(other.live_bytes))).collect();
-    if !others.is_empty() {
-        page.field(
-            "",
-            &format!(
-                "and at {}{}",
-                others[..others.len().min(3)].join(", "),
-                if others.len() > 3 { ", …" } else { "" }
-            ),
-        );
-    }
-    let explains = |holder: &Holder| {
-        holder.cause != Cause::NativeReference
-            && (holder.bytes >= finding.live_bytes / 20
-                || finding.space != "heap"
-                || holder.cause == Cause::AutogradGraph)
-    };
-    if !finding.holders.first().is_some_and(explains)
-        && let Some(calls) = native_calls(finding)
-    {
-        page.field("native", &calls);
-    }
-}
-
-/// The innermost named native functions below the site.
-fn native_calls(finding: &Finding) -> Option<String> {
-    let below = finding.stack.iter().take_while(|frame| **frame != finding.site).filter(|frame| frame.module.is_some());
-    let in_interpreter = |frame: &&Frame| {
-        frame.module.as_ref().is_some_and(|name| name.starts_with("libpython") || name.starts_with("python"))
-    };
-    let below = below.filter(|frame| !in_interpreter(frame));
-    let plumbing = ["std::", "__gnu_cxx", "operator new", "ffi_", "c10::impl"];
-    let mut names: Vec<_> = below
-        .filter_map(|frame| frame.function.as_deref())
-        .filter(|name| !name.contains("+0x"))
-        .map(words::function)
-        .collect();
-    names.retain(|name| !plumbing.iter().any(|start| name.starts_with(start)));
-    names.dedup();
-    names.truncate(5);
-    (!names.is_empty()).then(|| names.join(" ← "))
-}
-
 fn harmless(page: &mut Page, report: &Report) {
     let worth_a_line = |finding: &&Finding| {
         finding.grown_bytes >= 1 << 20 || report.verdict != Verdict::Leak && !finding.holders.is_empty()
@@ -196,45 +91,12 @@ fn harmless(page: &mut Page, report: &Report) {
         let source = finding.source.as_ref().map(|source| words::shorten(&source.text, 50));
         let about: Vec<_> = place.into_iter().chain(finding.advice.clone().or(holder).or(source)).collect();
         page.field(label, &format!("{:<7} {figure:<24}  {}", finding.space, about.join("  ")));
-        if let Some(calls) = native_calls(finding)
+        if let Some(calls) = leak::native_calls(finding)
             .filter(|_| index == 0 && finding.kind == Kind::LevelsOff && finding.holders.is_empty())
         {
             page.field("", &calls);
         }
     }
-}
-
-fn out_of_memory(page: &mut Page, report: &Report, process: &ProcessReport) {
-    let Some(oom) = &process.oom else { return };
-    let whose =
-        if report.processes.len() > 1 { format!("  ({})", words::process(&process.identity)) } else { String::new() };
-    page.line(&[
-        (Tone::Bad, "OUT OF MEMORY"),
-        (Tone::Strong, &format!("  {}", summary::out_of_memory(oom))),
-        (Tone::Plain, &whose),
-    ]);
-    if oom.requested_bytes.is_some() {
-        page.field("asked by", &words::quoted(&oom.site, oom.source.as_ref()));
-    }
-    match &oom.device {
-        Some(device) => page.field("then", &words::device_sum(device)),
-        None => page.field("then", &super::reconcile::host_sum(&process.host)),
-    }
-    if let Some((device, block)) = oom.device.as_ref().zip(oom.largest_free_block_bytes) {
-        let free = device.device_total_bytes.zip(device.device_used_bytes).map(|(total, used)| {
-            format!("; {} of {} free on the device", size(total.saturating_sub(used)), size(total))
-        });
-        page.field("", &format!("largest free block in the cache {}{}", size(block), free.unwrap_or_default()));
-    }
-    for (index, site) in oom.largest.iter().take(3).enumerate() {
-        let holder = site.holders.first().map(words::holder).unwrap_or_default();
-        page.field(
-            if index == 0 { "largest" } else { "" },
-            &format!("{:>9}  {}  {holder}", size(site.bytes), words::location(&site.site)),
-        );
-    }
-    page.field("try", &oom.advice);
-    page.gap();
 }
 
 fn devices(report: &Report, row: &mut impl FnMut(&str, &str)) {

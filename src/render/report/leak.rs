@@ -1,0 +1,114 @@
+//! One leak: where it comes from, who holds it, and what to try.
+
+use crate::render::page::{Page, Tone};
+use crate::render::summary::rate;
+use crate::render::words::{self, plural, size};
+use crate::replay::sites::Frame;
+use crate::report::model::*;
+
+pub fn entry(page: &mut Page, report: &Report, group: &Group, number: usize) {
+    let first = &report.findings[group.findings[0]];
+    let others = group.findings[1..].iter().map(|&index| &report.findings[index]);
+    let noun = if first.space == "cpu"
+        || first.holders.first().is_some_and(|holder| !holder.shapes.is_empty() && first.space != "heap")
+    {
+        "tensor"
+    } else {
+        "block"
+    };
+    let heading = format!(
+        "{number}. {}{} of {}{}, +{}",
+        if first.estimated { "about " } else { "" },
+        size(group.live_bytes),
+        group.space,
+        group.count.map(|blocks| format!(" in {}", plural(blocks, noun))).unwrap_or_default(),
+        rate(group.bytes_per_step, group.bytes_per_second),
+    );
+    let whose = group.scope.as_ref().map(|scope| format!("  ({scope})")).unwrap_or_default();
+    page.line(&[(Tone::Strong, &heading), (Tone::Plain, &whose)]);
+    if let Some(faster) = &group.faster {
+        let who = words::process(&report.processes[faster.process].identity);
+        let (own, usual) = (size(faster.bytes_per_step), size(faster.usual_bytes_per_step));
+        page.field("differs", &format!("{who}: +{own} per step, against {usual} in the others"));
+    }
+    match first.kind {
+        Kind::Leak => origin(page, first, others.filter(|other| other.space == group.space)),
+        Kind::Fragmentation => page.field("what", "RSS grows while live bytes stay flat: malloc fragmentation"),
+        _ if first.is_on_device() => page.field("what", "nvidia-smi's figure grows, and no allocation explains it"),
+        _ => page.field("what", "RSS grows, and no allocation explains it"),
+    }
+    for (index, holder) in group.holders.iter().take(3).enumerate() {
+        page.field(
+            if index > 0 {
+                ""
+            } else if first.kind == Kind::Leak {
+                "held by"
+            } else {
+                "growing"
+            },
+            &words::holder(holder),
+        );
+    }
+    if group.holders.is_empty() && first.stack.iter().any(|frame| frame.module.is_none()) {
+        page.field("held by", "no owner found");
+    }
+    if let Some(shapes) = first.holders.first().and_then(words::shapes) {
+        page.field("shapes", &shapes);
+    }
+    if let Some(advice) = &first.advice {
+        page.field("try", advice);
+    }
+    page.gap();
+}
+
+fn origin<'a>(page: &mut Page, finding: &Finding, others: impl Iterator<Item = &'a Finding>) {
+    page.field("allocated", &words::quoted(&finding.site, finding.source.as_ref()));
+    let at = finding.stack.iter().position(|frame| *frame == finding.site).unwrap_or(0);
+    let callers: Vec<_> =
+        finding.stack.iter().skip(at + 1).filter(|frame| frame.user).take(2).map(words::place).collect();
+    if !callers.is_empty() {
+        page.field("", &format!("from {}", callers.join(", ")));
+    }
+    let others: Vec<_> =
+        others.map(|other| format!("{} ({})", words::location(&other.site), size(other.live_bytes))).collect();
+    if !others.is_empty() {
+        page.field(
+            "",
+            &format!(
+                "and at {}{}",
+                others[..others.len().min(3)].join(", "),
+                if others.len() > 3 { ", …" } else { "" }
+            ),
+        );
+    }
+    let explains = |holder: &Holder| {
+        holder.cause != Cause::NativeReference
+            && (holder.bytes >= finding.live_bytes / 20
+                || finding.space != "heap"
+                || holder.cause == Cause::AutogradGraph)
+    };
+    if !finding.holders.first().is_some_and(explains)
+        && let Some(calls) = native_calls(finding)
+    {
+        page.field("native", &calls);
+    }
+}
+
+/// The innermost named native functions below the site.
+pub fn native_calls(finding: &Finding) -> Option<String> {
+    let below = finding.stack.iter().take_while(|frame| **frame != finding.site).filter(|frame| frame.module.is_some());
+    let in_interpreter = |frame: &&Frame| {
+        frame.module.as_ref().is_some_and(|name| name.starts_with("libpython") || name.starts_with("python"))
+    };
+    let below = below.filter(|frame| !in_interpreter(frame));
+    let plumbing = ["std::", "__gnu_cxx", "operator new", "ffi_", "c10::impl"];
+    let mut names: Vec<_> = below
+        .filter_map(|frame| frame.function.as_deref())
+        .filter(|name| !name.contains("+0x"))
+        .map(words::function)
+        .collect();
+    names.retain(|name| !plumbing.iter().any(|start| name.starts_with(start)));
+    names.dedup();
+    names.truncate(5);
+    (!names.is_empty()).then(|| names.join(" ← "))
+}

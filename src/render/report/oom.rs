@@ -1,0 +1,39 @@
+//! A death by out-of-memory.
+
+use crate::render::page::{Page, Tone};
+use crate::render::words::{self, size};
+use crate::render::{reconcile, summary};
+use crate::report::model::*;
+
+pub fn section(page: &mut Page, report: &Report, process: &ProcessReport) {
+    let Some(oom) = &process.oom else { return };
+    let whose =
+        if report.processes.len() > 1 { format!("  ({})", words::process(&process.identity)) } else { String::new() };
+    page.line(&[
+        (Tone::Bad, "OUT OF MEMORY"),
+        (Tone::Strong, &format!("  {}", summary::out_of_memory(oom))),
+        (Tone::Plain, &whose),
+    ]);
+    if oom.requested_bytes.is_some() {
+        page.field("asked by", &words::quoted(&oom.site, oom.source.as_ref()));
+    }
+    match &oom.device {
+        Some(device) => page.field("then", &words::device_sum(device)),
+        None => page.field("then", &reconcile::host_sum(&process.host)),
+    }
+    if let Some((device, block)) = oom.device.as_ref().zip(oom.largest_free_block_bytes) {
+        let free = device.device_total_bytes.zip(device.device_used_bytes).map(|(total, used)| {
+            format!("; {} of {} free on the device", size(total.saturating_sub(used)), size(total))
+        });
+        page.field("", &format!("largest free block in the cache {}{}", size(block), free.unwrap_or_default()));
+    }
+    for (index, site) in oom.largest.iter().take(3).enumerate() {
+        let holder = site.holders.first().map(words::holder).unwrap_or_default();
+        page.field(
+            if index == 0 { "largest" } else { "" },
+            &format!("{:>9}  {}  {holder}", size(site.bytes), words::location(&site.site)),
+        );
+    }
+    page.field("try", &oom.advice);
+    page.gap();
+}
