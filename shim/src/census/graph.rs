@@ -6,7 +6,7 @@ use super::torch::{self, Shape, Torch};
 use crate::arch::prefetch;
 use crate::cpython::api::{Api, Object, length_of, type_of};
 use crate::cpython::layout::class;
-use crate::sys::{clock, read};
+use crate::sys::{clock, headroom, read};
 use leakline_trace::Account;
 use rustc_hash::{FxHashMap, FxHashSet};
 use std::ffi::c_int;
@@ -130,9 +130,9 @@ impl Graph {
         }
     }
 
-    /// Checks the clock once in a while, and remembers if time has run out.
+    /// Checks the clock once in a while, and remembers if time or memory has run out.
     pub fn is_late(&mut self, counter: usize) -> bool {
-        let late = counter.is_multiple_of(512) && clock::on_this_thread() > self.deadline;
+        let late = counter.is_multiple_of(512) && (clock::on_this_thread() > self.deadline || headroom::is_tight());
         self.partial |= late;
         late
     }

@@ -20,7 +20,7 @@ use crate::cpython::call_helper;
 use crate::cpython::layout::object;
 use crate::recorder;
 use crate::sys::clock::{self, MILLISECOND};
-use crate::sys::{self, read};
+use crate::sys::{self, headroom, read};
 use graph::Graph;
 use leakline_trace::Census;
 use roots::Tier;
@@ -56,8 +56,10 @@ pub unsafe fn take(api: &'static Api, scope: Scope) -> u64 {
         let (mut kind, mut value, mut traceback) = (0, 0, 0);
         (api.PyErr_Fetch)(&mut kind, &mut value, &mut traceback);
         let collecting = number(api, c"gc_enabled") == 1;
-        number(api, c"gc_disable");
-        let census = sys::contain_panic(|| search(api, scope, &mut widened)).flatten();
+        if collecting {
+            number(api, c"gc_disable");
+        }
+        let census = sys::contain(|| search(api, scope, &mut widened)).flatten();
         (api.PyErr_Clear)();
         if collecting {
             number(api, c"gc_enable");
@@ -88,7 +90,7 @@ unsafe fn number(api: &Api, name: &CStr) -> i64 {
 unsafe fn search(api: &'static Api, scope: Scope, widened: &mut Option<u64>) -> Option<Census> {
     // SAFETY: as in `take`.
     let begin = || unsafe {
-        let targets = recorder::with(|recorder| Targets::of(&recorder.ledger))?;
+        let targets = recorder::with(|recorder| (!headroom::is_tight()).then(|| Targets::of(&recorder.ledger)))??;
         Some(Graph::new(api, targets, clock::on_this_thread() + WALK_TIME))
     };
     let conclude = |mut graph: Graph, roots| {
@@ -109,8 +111,12 @@ unsafe fn search(api: &'static Api, scope: Scope, widened: &mut Option<u64>) -> 
     // SAFETY: as in `take`. The list is made before the walk begins, because an audit hook could run
     // Python code during that call; it keeps its items alive until it is released.
     unsafe {
-        let list = if number(api, c"count_blocks") < MAX_LISTED_BLOCKS { call_helper(api, c"get_objects") } else { 0 };
-        let census = begin().and_then(|mut graph| {
+        let can_list = !headroom::is_tight() && number(api, c"count_blocks") < MAX_LISTED_BLOCKS;
+        let list = if can_list { call_helper(api, c"get_objects") } else { 0 };
+        (api.PyErr_Clear)();
+        // Contained, so that the list is released whatever happens.
+        let census = sys::contain(|| {
+            let mut graph = begin()?;
             let mut roots = roots::find(&mut graph, &[Tier::User, Tier::LibraryFrame, Tier::LibraryModule]);
             graph.partial |= list == 0;
             if !graph.partial {
@@ -120,6 +126,6 @@ unsafe fn search(api: &'static Api, scope: Scope, widened: &mut Option<u64>) -> 
             conclude(graph, roots)
         });
         (api.Py_DecRef)(list);
-        census
+        census.flatten()
     }
 }

@@ -37,9 +37,13 @@ pub struct Shape {
 pub struct Torch {
     pub memory: Memory,
     classes: FxHashMap<usize, Class>,
+    vtables: FxHashMap<usize, bool>,
     /// Where `TensorImpl` keeps its sizes, once a tensor has shown it.
     sizes_at: Option<usize>,
 }
+
+/// The most words that are read of an object whose size is not known.
+const LONGEST_GUESSED: usize = 160;
 
 /// The words of a `SavedVariable` by which it is recognised.
 const SAVED_VARIABLE_HEAD: usize = 8;
@@ -66,7 +70,7 @@ const DTYPES: [(&str, u64); 16] = [
 
 impl Torch {
     pub fn new() -> Torch {
-        Torch { memory: Memory::new(), classes: FxHashMap::default(), sizes_at: None }
+        Torch { memory: Memory::new(), classes: FxHashMap::default(), vtables: FxHashMap::default(), sizes_at: None }
     }
 
     pub fn class_of(&mut self, object: usize) -> Class {
@@ -122,13 +126,34 @@ impl Torch {
         // A header left over in the block before is followed by this block's size, and not by two counts.
         let has_counts = self.memory.word(object - 8).is_some_and(|counts| counts >> 32 != 0);
         let start = if has_counts && self.class_of(object - 16) == Class::SharedCount { object - 16 } else { object };
-        let usable = if malloc::is_glibcs() {
-            self.memory.word(start - 8).map_or(0, |chunk| (chunk & !15).saturating_sub(8))
-        } else {
-            // SAFETY: the other allocators answer from their own tables, and a live object was just seen here.
-            unsafe { libc::malloc_usable_size(start as _) }
+        if malloc::is_glibcs() {
+            let usable = self.memory.word(start - 8).map_or(0, |chunk| (chunk & !15).saturating_sub(8));
+            return (start, self.memory.words(object, usable.min(4096).saturating_sub(object - start) / 8));
+        }
+        // Other allocators crash when asked the size of a block that is not theirs, and `object` is a guess.
+        // They keep blocks of one size together, so the object is taken to end where the next one begins.
+        let mut words = self.memory.words(object, LONGEST_GUESSED);
+        let next = (1..words.len()).find(|&at| (object + 8 * at).is_multiple_of(16) && self.is_vtable(words[at]));
+        words.truncate(next.unwrap_or(LONGEST_GUESSED));
+        (start, words)
+    }
+
+    fn is_vtable(&mut self, word: usize) -> bool {
+        if let Some(&known) = self.vtables.get(&word) {
+            return known;
+        }
+        let mut kind_of_type_info = || {
+            self.memory.word(word.checked_sub(16)?).filter(|&offset| offset == 0)?;
+            let type_info = self.memory.word(word - 8)?;
+            let own_vtable = self.memory.word(type_info)?;
+            let own_type = self.memory.word(own_vtable.checked_sub(8)?)?;
+            self.type_name(own_type)
         };
-        (start, self.memory.words(object, usable.min(4096).saturating_sub(object - start) / 8))
+        let is_vtable = kind_of_type_info().is_some_and(|name| name.starts_with(b"N10__cxxabiv1"));
+        if is_pointer(word) {
+            self.vtables.insert(word, is_vtable);
+        }
+        is_vtable
     }
 
     /// The nodes before the one whose first `words` these are.

@@ -40,7 +40,8 @@ pub fn forget_parent() {
 }
 
 fn start_helper() {
-    if HELPER_BARRED.load(SeqCst) == 0 {
+    // Python ends the process if it finds no memory for a new thread's state.
+    if HELPER_BARRED.load(SeqCst) == 0 && !sys::headroom::is_tight() {
         HELPER.start();
     }
 }
@@ -72,9 +73,9 @@ pub fn can_afford() -> bool {
 
 /// Takes a census if this thread has the GIL, and says whether it did.
 pub fn census_here(scope: Scope) -> bool {
-    // SAFETY: `PyGILState_Check` may be called by any thread, and answers for the census.
+    // SAFETY: `visit` keeps the interpreter up, and the census is taken only with the GIL.
     let taken = cpython::visit(|api| unsafe {
-        let has_gil = (api.PyGILState_Check)() != 0;
+        let has_gil = api.holds_gil();
         if has_gil && config::get().holders {
             let scope = if THOROUGH.swap(false, SeqCst) { Scope::Everything } else { scope };
             HELD_UP.fetch_add(census::take(api, scope), SeqCst);
@@ -146,7 +147,8 @@ pub fn mark_from_outside(name: String) {
 /// A census and a reading of the GPU, both as of now. The census calls nothing in torch, so it is
 /// safe to wait for one even inside torch's allocator.
 pub fn look_closely() {
-    if !census_here(Scope::Everything) && config::get().holders && cpython::visit(|_| ()).is_some() {
+    let helper_can = || config::get().holders && cpython::visit(|_| ()).is_some() && !sys::headroom::is_tight();
+    if !census_here(Scope::Everything) && helper_can() {
         THOROUGH.store(true, SeqCst);
         WANTED.store(clock::now().max(1), SeqCst);
         start_helper();

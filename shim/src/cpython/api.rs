@@ -34,16 +34,19 @@ macro_rules! api {
             pub layout: &'static Layout,
             /// Where the interpreter's own code lies.
             pub range: Range<usize>,
+            /// 3.11.0 drops a frame's variables while the frame is still on its thread's stack.
+            pub clears_linked_frames: bool,
             $(pub $function: unsafe extern "C" fn($($argument),*) $(-> $result)?,)*
             $(pub $object: Object,)*
         }
 
         impl Api {
             fn resolve(layout: &'static Layout, range: Range<usize>) -> Result<Api, String> {
-                let find = |name: &str| elf::first_symbol(name.as_bytes()).ok_or_else(|| format!("it lacks {name}"));
+                let find = |name: &str| find_symbol(name).ok_or_else(|| format!("it lacks {name}"));
                 Ok(Api {
                     layout,
                     range,
+                    clears_linked_frames: false,
                     // SAFETY: these are the signatures in CPython's headers.
                     $($function: unsafe {
                         std::mem::transmute::<usize, unsafe extern "C" fn($($argument),*) $(-> $result)?>(
@@ -77,7 +80,6 @@ api! {
         PyFunction_GetCode(Object) -> Object;
         PyFunction_GetDefaults(Object) -> Object;
         PyFunction_GetKwDefaults(Object) -> Object;
-        PyGILState_Check() -> c_int;
         PyGILState_Ensure() -> c_int;
         PyGILState_GetThisThreadState() -> usize;
         PyGILState_Release(c_int);
@@ -89,12 +91,12 @@ api! {
         PyMem_GetAllocator(c_int, *mut [usize; 5]);
         PyMem_SetAllocator(c_int, *const [usize; 5]);
         PyModule_GetDict(Object) -> Object;
-        PyObject_CallObject(Object, Object) -> Object;
         PyObject_GenericGetAttr(Object, Object) -> Object;
         PyObject_GenericGetDict(Object, usize) -> Object;
         PyObject_GetAttrString(Object, *const c_char) -> Object;
         PyRun_StringFlags(*const c_char, c_int, Object, Object, usize) -> Object;
         PySys_GetObject(*const c_char) -> Object;
+        PyThreadState_GetUnchecked() -> usize;
         PyThreadState_Next(usize) -> usize;
         PyType_IsSubtype(Object, Object) -> c_int;
         _PyEval_EvalFrameDefault();
@@ -103,7 +105,28 @@ api! {
     objects { PyCFunction_Type PyCell_Type PyCode_Type PyModule_Type PyUnicode_Type _Py_NoneStruct }
 }
 
+fn find_symbol(name: &str) -> Option<usize> {
+    let before_3_13 = (name == "PyThreadState_GetUnchecked").then_some("_PyThreadState_UncheckedGet");
+    before_3_13.into_iter().chain([name]).find_map(|name| elf::first_symbol(name.as_bytes()))
+}
+
 impl Api {
+    /// Whether this thread is running the main interpreter, and so has its GIL. `PyGILState_Check` will
+    /// not do: it always says yes once a subinterpreter has existed.
+    ///
+    /// # Safety
+    /// The interpreter must be up.
+    pub unsafe fn holds_gil(&self) -> bool {
+        const INTERPRETER: usize = 16;
+        // SAFETY: none of these needs the GIL, and a state is read only if it is this thread's own.
+        unsafe {
+            let running = (self.PyThreadState_GetUnchecked)();
+            running != 0
+                && running == (self.PyGILState_GetThisThreadState)()
+                && read::<usize>(running + INTERPRETER) == (self.PyInterpreterState_Main)()
+        }
+    }
+
     /// The error says why this interpreter cannot be read.
     pub fn load(version: &str, interpreter: elf::Object) -> Result<Api, String> {
         let mut numbers = version.split('.');
@@ -112,7 +135,8 @@ impl Api {
         if version.contains(['a', 'b']) {
             return Err("its layout may differ from the release's".to_owned());
         }
-        let api = Api::resolve(layout, interpreter.range())?;
+        let clears_linked_frames = version.starts_with("3.11.0");
+        let api = Api { clears_linked_frames, ..Api::resolve(layout, interpreter.range())? };
         // SAFETY: a type object is longer than these offsets in every build, and the name is checked before it is read.
         let as_expected = unsafe {
             let name = read::<usize>(api.PyCode_Type + class::NAME);

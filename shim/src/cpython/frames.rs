@@ -75,7 +75,21 @@ impl Drop for Walk {
 #[inline(always)]
 pub unsafe fn of_thread(api: &'static Api, state: usize) -> impl Iterator<Item = RawFrame> {
     // SAFETY: the caller's promise, which makes each address a live frame.
-    unsafe { addresses(api, state).filter_map(move |address| RawFrame::at(api, address)) }
+    unsafe {
+        let mut is_inline_caller = false;
+        let is_whole =
+            move |&address: &usize| !api.clears_linked_frames || !is_being_cleared(api, address, &mut is_inline_caller);
+        addresses(api, state).filter(is_whole).filter_map(move |address| RawFrame::at(api, address))
+    }
+}
+
+/// For 3.11.0, frame by frame from the innermost. A frame saves the top of its stack only to call a
+/// Python function inline, to call a tracer, or to end, and then its variables and code may be freed already.
+unsafe fn is_being_cleared(api: &Api, address: usize, is_inline_caller: &mut bool) -> bool {
+    let is_entry = address + api.layout.frame_owner;
+    // SAFETY: the caller passes a linked frame, in which `stacktop` comes just before `is_entry`.
+    let (stack_top, is_entry) = unsafe { (read::<i32>(is_entry - 4), read::<u8>(is_entry) != 0) };
+    !std::mem::replace(is_inline_caller, !is_entry) && stack_top >= 0
 }
 
 #[inline(always)]

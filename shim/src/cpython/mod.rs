@@ -8,7 +8,7 @@ pub mod layout;
 
 use crate::state::{PATIENCE, lane};
 use crate::sys::{self, elf};
-use api::{Api, MethodDef, Object};
+use api::{Api, MethodDef, Object, type_of};
 use std::ffi::{CStr, c_char, c_int};
 use std::sync::OnceLock;
 use std::sync::atomic::Ordering::{Relaxed, SeqCst};
@@ -119,7 +119,7 @@ pub fn is_arena_size(length: usize) -> bool {
 /// Runs `job` if the interpreter is up, and keeps it from shutting down meanwhile.
 pub fn visit<T>(job: impl FnOnce(&'static Api) -> T) -> Option<T> {
     VISITORS.fetch_add(1, SeqCst);
-    let result = API.get().filter(|_| ARMED.load(SeqCst) && is_open()).and_then(|api| sys::contain_panic(|| job(api)));
+    let result = API.get().filter(|_| ARMED.load(SeqCst) && is_open()).and_then(|api| sys::contain(|| job(api)));
     VISITORS.fetch_sub(1, SeqCst);
     result
 }
@@ -133,8 +133,16 @@ pub fn forget_parent() {
 /// # Safety
 /// The GIL must be held.
 pub unsafe fn call_helper(api: &Api, name: &CStr) -> Object {
-    // SAFETY: the namespace is never freed, and has every name once the shim is armed.
-    unsafe { (api.PyObject_CallObject)((api.PyDict_GetItemString)(HELPERS.load(SeqCst), name.as_ptr()), 0) }
+    type Function = unsafe extern "C" fn(Object, usize, usize, usize) -> Object;
+    // SAFETY: the namespace is never freed, and these functions accept a call without arguments in this form.
+    // Python's own ways to look one up and call it can fail, when memory or the recursion limit runs out.
+    unsafe {
+        let is_named = |key| api.text(key).is_some_and(|key| key.as_bytes() == name.to_bytes());
+        let found = api.entries(HELPERS.load(SeqCst)).find(|&(key, _)| is_named(key));
+        let Some((_, helper)) = found.filter(|&(_, helper)| type_of(helper) == api.PyCFunction_Type) else { return 0 };
+        let [definition, module] = sys::read::<[usize; 2]>(helper + layout::object::FUNCTION_DEFINITION);
+        std::mem::transmute::<usize, Function>((*(definition as *const MethodDef)).function)(module, 0, 0, 0)
+    }
 }
 
 /// Has the main thread call `joiner` once the interpreter runs. `joiner` must call `join`.
@@ -151,6 +159,11 @@ pub fn join_when_ready(joiner: extern "C" fn(usize) -> c_int) {
     }
 }
 
+/// For a `joiner` that cannot join yet: `join_when_ready` will have it called again.
+pub fn join_later() {
+    ARMING.store(false, SeqCst);
+}
+
 /// Registers `at_shutdown` with `atexit`, and says whether that worked. `at_shutdown` must call `leave`.
 ///
 /// # Safety
@@ -163,11 +176,15 @@ pub unsafe fn join(api: &Api, at_shutdown: unsafe extern "C" fn(Object, Object) 
         let (name, function) = (c"leakline_at_shutdown".as_ptr(), at_shutdown as usize);
         let definition = Box::leak(Box::new(MethodDef { name, function, flags: NO_ARGUMENTS, doc: 0 }));
         let (helpers, modules) = ((api.PyDict_New)(), (api.PyImport_GetModuleDict)());
-        (api.PyDict_SetItemString)(helpers, c"modules".as_ptr(), modules);
-        (api.PyDict_SetItemString)(helpers, c"at_shutdown".as_ptr(), (api.PyCFunction_NewEx)(definition, 0, 0));
-        let joined = (api.PyRun_StringFlags)(JOIN.as_ptr(), FILE_INPUT, helpers, helpers, 0) != 0;
+        let define = |name: &CStr, value| {
+            helpers != 0 && value != 0 && (api.PyDict_SetItemString)(helpers, name.as_ptr(), value) == 0
+        };
+        let joined = define(c"modules", modules)
+            && define(c"at_shutdown", (api.PyCFunction_NewEx)(definition, 0, 0))
+            && (api.PyRun_StringFlags)(JOIN.as_ptr(), FILE_INPUT, helpers, helpers, 0) != 0;
         (api.PyErr_Clear)();
-        (api.PyDict_SetItemString)(helpers, c"modules".as_ptr(), api._Py_NoneStruct);
+        define(c"modules", api._Py_NoneStruct);
+        (api.PyErr_Clear)();
         HELPERS.store(helpers, SeqCst);
         ARMED.store(joined, SeqCst);
         if !joined {

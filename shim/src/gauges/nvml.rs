@@ -8,6 +8,9 @@ const INSUFFICIENT_SIZE: i32 = 7;
 
 pub struct Nvml(*mut c_void);
 
+// SAFETY: a handle from `dlopen` may be used by any thread, and NVML is thread-safe.
+unsafe impl Send for Nvml {}
+
 #[derive(Clone, Copy)]
 pub struct Device(usize);
 

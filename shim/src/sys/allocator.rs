@@ -1,15 +1,17 @@
 //! The shim's own heap, so that it never calls `malloc` and never shows in the program's figures.
 
-use super::lock::Lock;
+use super::{clock, lock::Lock};
 use dlmalloc::Dlmalloc;
 use std::alloc::{GlobalAlloc, Layout};
-use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
+use std::sync::atomic::{AtomicU64, AtomicUsize, Ordering::Relaxed};
 
 /// Set aside for when the process is out of address space, as Rust aborts on a failed allocation.
 const RESERVE_BYTES: usize = 16 << 20;
 static mut RESERVE: [u8; RESERVE_BYTES] = [0; RESERVE_BYTES];
 static RESERVE_USED: AtomicUsize = AtomicUsize::new(0);
 static MAPPED: AtomicUsize = AtomicUsize::new(0);
+/// When the kernel last refused pages, or 0.
+static REFUSED_AT: AtomicU64 = AtomicU64::new(0);
 
 pub static HEAP: Lock<Dlmalloc<Pages>> = Lock::new(Dlmalloc::new_with_allocator(Pages));
 
@@ -21,6 +23,11 @@ pub fn is_running_out() -> bool {
     RESERVE_USED.load(Relaxed) > RESERVE_BYTES / 4
 }
 
+pub fn was_refused_lately() -> bool {
+    let then = REFUSED_AT.load(Relaxed);
+    then != 0 && clock::now().abs_diff(then) < clock::SECOND
+}
+
 pub struct Pages;
 
 // SAFETY: every range handed out is fresh, zeroed and used by nothing else.
@@ -30,6 +37,7 @@ unsafe impl dlmalloc::Allocator for Pages {
             MAPPED.fetch_add(size, Relaxed);
             return (pages, size, 0);
         }
+        REFUSED_AT.store(clock::now().max(1), Relaxed);
         let start = RESERVE_USED.fetch_add(size, Relaxed);
         let fits = start + size <= RESERVE_BYTES;
         (if fits { (&raw mut RESERVE).cast::<u8>().wrapping_add(start) } else { std::ptr::null_mut() }, size, 0)

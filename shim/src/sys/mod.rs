@@ -3,6 +3,7 @@
 pub mod allocator;
 pub mod clock;
 pub mod elf;
+pub mod headroom;
 pub mod lock;
 pub mod malloc;
 pub mod real;
@@ -52,6 +53,14 @@ pub fn set_errno(value: c_int) {
     unsafe { *libc::__errno_location() = value }
 }
 
+/// `None` if it is unlimited.
+pub fn soft_limit(resource: libc::__rlimit_resource_t) -> Option<u64> {
+    let mut limit = libc::rlimit { rlim_cur: libc::RLIM_INFINITY, rlim_max: 0 };
+    // SAFETY: the pointer is valid for the call.
+    unsafe { libc::getrlimit(resource, &mut limit) };
+    (limit.rlim_cur != libc::RLIM_INFINITY).then_some(limit.rlim_cur)
+}
+
 pub fn pid() -> u32 {
     std::process::id()
 }
@@ -95,4 +104,9 @@ pub fn wait_until(limit: Duration, mut done: impl FnMut() -> bool) -> bool {
 #[inline(always)]
 pub fn contain_panic<T>(job: impl FnOnce() -> T) -> Option<T> {
     catch_unwind(AssertUnwindSafe(job)).ok()
+}
+
+/// Runs a job that may fail without harm to its caller.
+pub fn contain<T>(job: impl FnOnce() -> T) -> Option<T> {
+    contain_panic(job)
 }

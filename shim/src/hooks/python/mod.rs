@@ -40,7 +40,10 @@ extern "C" fn arm(_: usize) -> c_int {
     let Some(api) = cpython::api() else { return 0 };
     // SAFETY: a pending call runs with the GIL.
     thread::enter(|_| unsafe {
-        if cpython::join(api, at_shutdown) {
+        if !api.holds_gil() {
+            // Before 3.12, a pending call goes to whichever interpreter is running.
+            cpython::join_later();
+        } else if cpython::join(api, at_shutdown) {
             methods::wrap_fork(api, (api.PyImport_GetModuleDict)());
         } else {
             recorder::write(Record::Note("Python's atexit is out of reach, so stacks are native only".to_owned()));
