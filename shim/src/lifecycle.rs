@@ -4,7 +4,7 @@ use crate::capture::stack;
 use crate::control::{holders, marks, session, writer};
 use crate::state::phase::{self, Phase};
 use crate::state::{config, lane, message, thread};
-use crate::sys::{self, allocator};
+use crate::sys::{self, allocator, context::ForkChild};
 use crate::{cpython, gauges, hooks, recorder};
 use leakline_trace::Ending;
 use std::ffi::{c_int, c_void};
@@ -68,18 +68,17 @@ extern "C" fn in_forked_child() {
     after_fork();
     phase::take_ownership();
     sys::clock::restart();
-    // SAFETY: this is the only thread of a new child.
-    unsafe {
-        message::forget_parent();
-        recorder::forget_parent();
-        hooks::cuda::forget_parent();
-        gauges::device::forget_parent();
-        gauges::host::forget_parent();
-        marks::forget_parent();
-    }
+    // SAFETY: this is that handler.
+    let child = &unsafe { ForkChild::new() };
+    message::forget_parent(child);
+    recorder::forget_parent(child);
+    hooks::cuda::forget_parent(child);
+    gauges::device::forget_parent(child);
+    gauges::host::forget_parent(child);
+    marks::forget_parent(child);
     lane::forget_parent();
     writer::WRITER.forget();
-    holders::forget_parent();
+    holders::forget_parent(child);
     cpython::forget_parent();
     stack::BACKWARD.store(0, Relaxed);
     let thread = thread::current();

@@ -5,6 +5,7 @@ use crate::census::{self, Scope};
 use crate::recorder::{self, attention::Urge};
 use crate::state::{PATIENCE, config, phase, thread, worker::Worker};
 use crate::sys::clock::{self, MILLISECOND};
+use crate::sys::context::ForkChild;
 use crate::sys::{self, lock::Lock};
 use crate::{cpython, gauges};
 use std::ffi::c_int;
@@ -28,15 +29,14 @@ static HELPER_BARRED: AtomicU32 = AtomicU32::new(0);
 static HELD_UP: AtomicU64 = AtomicU64::new(0);
 static OUTSIDE_MARKS: Lock<Vec<String>> = Lock::new(Vec::new());
 
-pub fn forget_parent() {
+pub fn forget_parent(child: &ForkChild) {
     HELPER.forget();
     for counter in [&WANTED, &HELD_UP] {
         counter.store(0, SeqCst);
     }
     HELPER_BARRED.store(0, SeqCst);
     CALL_PENDING.store(false, SeqCst);
-    // SAFETY: called only by the one thread of a newly forked child.
-    unsafe { OUTSIDE_MARKS.abandon(Vec::new()) };
+    OUTSIDE_MARKS.abandon(child, Vec::new());
 }
 
 fn start_helper() {

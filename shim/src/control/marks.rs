@@ -4,6 +4,7 @@ use super::{holders, readings};
 use crate::capture::stack::{self, Depth};
 use crate::census::Scope;
 use crate::state::{phase, thread::Thread};
+use crate::sys::context::ForkChild;
 use crate::sys::{self, clock, lock::Lock};
 use crate::{gauges, recorder};
 use leakline_trace::{Account, Failure, Pool, Reason, Record, StackId};
@@ -18,13 +19,10 @@ static PRIVILEGED: AtomicU32 = AtomicU32::new(0);
 static REFUSALS: AtomicU64 = AtomicU64::new(0);
 static CALLS: Lock<BTreeMap<StackId, u32>> = Lock::new(BTreeMap::new());
 
-/// # Safety
-/// Only for the one thread of a newly forked child.
-pub unsafe fn forget_parent() {
+pub fn forget_parent(child: &ForkChild) {
     PRIVILEGED.store(0, SeqCst);
     REFUSALS.store(0, SeqCst);
-    // SAFETY: the caller's promise.
-    unsafe { CALLS.abandon(BTreeMap::new()) };
+    CALLS.abandon(child, BTreeMap::new());
 }
 
 fn take_privilege() -> bool {

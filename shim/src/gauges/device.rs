@@ -6,6 +6,7 @@ use super::nvml::{self, Nvml};
 use crate::recorder;
 use crate::state::thread::{self, Thread};
 use crate::state::{phase, worker::Worker};
+use crate::sys::context::ForkChild;
 use crate::sys::{self, clock, lock::Lock};
 use leakline_trace::{DeviceGauge, DeviceInfo, Record};
 use std::collections::BTreeMap;
@@ -76,13 +77,10 @@ pub fn has_finished() -> bool {
     FINISHED.load(SeqCst)
 }
 
-/// # Safety
-/// Only for the one thread of a newly forked child.
-pub unsafe fn forget_parent() {
+pub fn forget_parent(child: &ForkChild) {
     SAMPLER.forget();
     DEVICES.store(0, SeqCst);
-    // SAFETY: the caller's promise.
-    unsafe { STATE.abandon(None) };
+    STATE.abandon(child, None);
 }
 
 fn run() {

@@ -3,6 +3,7 @@
 
 use crate::state::lane;
 use crate::sys::clock::{self, MILLISECOND, SECOND};
+use crate::sys::context::ForkChild;
 use crate::sys::{self, PAGE, lock::Lock, malloc, real::Real};
 use leakline_trace::cgroup::Cgroup;
 use leakline_trace::{Bytes, HostGauge, Nanos};
@@ -40,11 +41,8 @@ fn dev_shm_used() -> Option<Bytes> {
     }
 }
 
-/// # Safety
-/// Only for the one thread of a newly forked child.
-pub unsafe fn forget_parent() {
-    // SAFETY: the caller's promise.
-    unsafe { HOST.abandon(HostGauges::new(true)) }
+pub fn forget_parent(child: &ForkChild) {
+    HOST.abandon(child, HostGauges::new(true));
 }
 
 impl HostGauges {

@@ -18,6 +18,7 @@ use crate::capture::stack;
 use crate::cpython;
 use crate::state::event::{Event, Kind, Precision};
 use crate::state::{PATIENCE, phase};
+use crate::sys::context::ForkChild;
 use crate::sys::{clock, lock::Lock};
 use leakline_trace::{ChildEnded, Ending, Header, Nanos, Pool, Record, StackId};
 use loops::Turn;
@@ -64,14 +65,9 @@ pub fn open(header: Header) {
     *RECORDER.lock() = Some(recorder);
 }
 
-/// # Safety
-/// Only for the one thread of a newly forked child.
-pub unsafe fn forget_parent() {
-    // SAFETY: the caller's promise.
-    unsafe {
-        RECORDER.abandon(None);
-        output::forget_parent();
-    }
+pub fn forget_parent(child: &ForkChild) {
+    RECORDER.abandon(child, None);
+    output::forget_parent(child);
     channel::LOST.store(0, Relaxed);
 }
 

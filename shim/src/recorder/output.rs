@@ -1,6 +1,7 @@
 //! The files. None is kept open, so the program can close or reuse any descriptor it likes.
 
 use crate::state::config;
+use crate::sys::context::ForkChild;
 use crate::sys::lock::Lock;
 use leakline_trace::encode::{self, Encoder};
 use leakline_trace::{Header, MARKS_FILE, PROCESS_EXTENSION, Record, TAIL_EXTENSIONS};
@@ -27,11 +28,8 @@ pub fn open(header: &Header) {
     *OUTPUT.lock() = Some(Output { stem, length: 0, tails_written: 0, marks_read: None, buffer: Vec::new() });
 }
 
-/// # Safety
-/// Only for the one thread of a newly forked child.
-pub unsafe fn forget_parent() {
-    // SAFETY: the caller's promise.
-    unsafe { OUTPUT.abandon(None) }
+pub fn forget_parent(child: &ForkChild) {
+    OUTPUT.abandon(child, None);
 }
 
 /// Writing past `RLIMIT_FSIZE` raises a signal that would end the program.

@@ -1,6 +1,7 @@
 //! Messages for the user. The writer has no stderr, so a thread of the program prints them.
 
 use super::PATIENCE;
+use crate::sys::context::ForkChild;
 use crate::sys::lock::Lock;
 
 static MESSAGE: Lock<Option<String>> = Lock::new(None);
@@ -19,9 +20,6 @@ pub fn deliver() {
     }
 }
 
-/// # Safety
-/// Only for the one thread of a newly forked child.
-pub unsafe fn forget_parent() {
-    // SAFETY: the caller's promise.
-    unsafe { MESSAGE.abandon(None) }
+pub fn forget_parent(child: &ForkChild) {
+    MESSAGE.abandon(child, None);
 }

@@ -1,5 +1,6 @@
 //! A lock that can be waited for with a limit and held across `fork`, which std's cannot.
 
+use super::context::ForkChild;
 use std::cell::UnsafeCell;
 use std::ops::{Deref, DerefMut};
 use std::sync::atomic::AtomicBool;
@@ -56,10 +57,7 @@ impl<T> Lock<T> {
     }
 
     /// Starts over without dropping the old value, which another thread may have been changing.
-    ///
-    /// # Safety
-    /// Only for the one thread of a newly forked child.
-    pub unsafe fn abandon(&self, fresh: T) {
+    pub fn abandon(&self, _: &ForkChild, fresh: T) {
         // SAFETY: no other thread exists.
         unsafe { self.value.get().write(fresh) };
         self.held.store(false, Release);

@@ -2,6 +2,7 @@
 
 pub mod allocator;
 pub mod clock;
+pub mod context;
 pub mod elf;
 pub mod headroom;
 pub mod lock;

@@ -7,6 +7,7 @@ pub mod table;
 use super::Arguments;
 use crate::gauges::book::{self, CALLS_IN_FLIGHT};
 use crate::state::{phase, thread};
+use crate::sys::context::ForkChild;
 use crate::sys::{elf, lock::Lock};
 use rustc_hash::{FxBuildHasher, FxHashMap};
 use std::sync::OnceLock;
@@ -109,13 +110,8 @@ unsafe fn call(slot: usize, arguments: Arguments) -> i32 {
     }
 }
 
-/// # Safety
-/// Only for the one thread of a newly forked child.
-pub unsafe fn forget_parent() {
+pub fn forget_parent(child: &ForkChild) {
     CALLS_IN_FLIGHT.store(0, SeqCst);
-    // SAFETY: the caller's promise.
-    unsafe {
-        ROUTES.abandon(FxHashMap::default());
-        book::BOOK.abandon(book::Book::new());
-    }
+    ROUTES.abandon(child, FxHashMap::default());
+    book::BOOK.abandon(child, book::Book::new());
 }
