@@ -32,9 +32,9 @@ CC = [
 
 PER_THREAD = re.compile(r"_pt(sz|ds)$")
 CUDA_NOOPS = re.compile(
-    r"__cuda(?!GetProcAddress)|cu(da)?(Launch(Cooperative)?Kernel|Profiler|FuncSet|ModuleUnload"
-    r"|StreamWaitEvent|Event(Query|Synchronize)|StreamQuery|MemPoolSetAccess|MemAdvise"
-    r"|MemPrefetchAsync|MemcpyToSymbol|ThreadExchangeStreamCaptureMode|TensorMapEncode"
+    r"__cuda(?!GetProcAddress)|cu(da)?(Launch(Cooperative)?Kernel|Profiler|FuncSet|GraphLaunch"
+    r"|Event(Query|Synchronize)|StreamQuery|MemPoolSetAccess|MemAdvise"
+    r"|MemPrefetchAsync|MemcpyToSymbol|TensorMapEncode"
     r"|(Device|Ctx)((En|Dis)ablePeerAccess|SetLimit|SetCacheConfig)|SetDeviceFlags)"
 )
 EVERYTHING = re.compile("")
@@ -121,10 +121,12 @@ def replace_wheel_library(stem, objects, noops):
 def prepare_headers():
     """Fills OUTDIR/include, and notes the CUDA version that each driver function dates from."""
     headers = wheel_file("include/cuda_runtime_api.h").parent
-    for header in [*headers.glob("*.h"), wheel_file("include/cudnn_version.h")]:
+    for header in [*headers.glob("*.h"), wheel_file("include/cudnn_version.h"), wheel_file("include/nccl.h")]:
         link(INCLUDE / header.name, header)
     (INCLUDE / "crt").mkdir(exist_ok=True)
     (INCLUDE / "crt/host_defines.h").write_text((SRC / "crt/host_defines.h").read_text())
+    nccl = re.search(r"#define NCCL_VERSION_CODE \d+", (INCLUDE / "nccl.h").read_text())
+    (WORK / "nccl_version.h").write_text(f"{nccl[0]}\n")
     typedefs = re.findall(r"\*PFN_(cu\w+)_v(\d+)(?:_pt..)?\)", (headers / "cudaTypedefs.h").read_text())
     since = {}
     for name, version in sorted(typedefs, key=lambda pair: int(pair[1])):
@@ -198,6 +200,7 @@ def main():
     replace_wheel_library("libcublas", compile_sources("cublas.c") + client, EVERYTHING)
     replace_wheel_library("libcublasLt", compile_sources("cublaslt.c"), EVERYTHING)
     replace_wheel_library("libcudnn", compile_sources("cudnn.c") + client + machine, EVERYTHING)
+    replace_wheel_library("libnccl", compile_sources("nccl.c") + client, EVERYTHING)
     nvml = compile_sources("nvml.c") + machine
     shared_library("libnvidia-ml.so.1", nvml, {n: "" for n in functions(*nvml) if n.startswith("nvml")})
     run(*CC, SRC / "smi.c", *machine, "-o", WORK / "nvidia-smi")

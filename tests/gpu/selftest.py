@@ -8,7 +8,9 @@ import os
 import subprocess
 import sys
 import tempfile
+import threading
 import time
+import uuid
 from ctypes import byref, c_int, c_size_t, c_uint, c_uint64, c_void_p
 from pathlib import Path
 
@@ -245,6 +247,72 @@ def cudnn_handle():
     assert held() == CONTEXT + 12 * MIB
     call("cudnnDestroy", handle)
     assert held() == CONTEXT
+
+
+@check()
+def a_capture_forbids_unsafe_calls_on_any_thread_that_is_not_relaxed():
+    def allocate(mode):
+        call("cudaThreadExchangeStreamCaptureMode", byref(c_int(mode)))
+        codes.append(status("cudaMalloc", byref(c_void_p()), c_size_t(MIB)))
+
+    stream, codes = create("cudaStreamCreate"), []
+    for mode in (2, 0):
+        call("cudaStreamBeginCapture", stream, 0)
+        thread = threading.Thread(target=allocate, args=[mode])
+        thread.start()
+        thread.join()
+        codes.append(status("cudaStreamEndCapture", stream, byref(c_void_p())))
+    assert codes == [0, 0, 900, 901]
+
+
+@check({"OBJECT_KIB": "1024", "MIB": "304"})
+def streams_events_graphs_and_modules_take_device_memory():
+    stream, event = create("cudaStreamCreate"), create("cudaEventCreate")
+    graph = create("cudaGraphInstantiate", create("cudaGraphCreate", 0), c_uint64(0))
+    module = create("cuModuleLoadData", b"")
+    assert held() == CONTEXT + 4 * MIB and status("cuModuleLoadData", byref(c_void_p()), b"") == 2
+    call("cudaStreamDestroy", stream)
+    call("cudaEventDestroy", event)
+    call("cudaGraphExecDestroy", graph)
+    call("cuModuleUnload", module)
+    assert held() == CONTEXT
+
+
+@check()
+def pinned_memory_and_host_pools_are_shared_memory_to_the_kernel():
+    create("cudaMallocHost", c_size_t(8 * MIB))
+    pool = create("cudaMemPoolCreate", (c_int * 22)(1, 0, 3, 0))
+    create("cudaMallocFromPoolAsync", c_size_t(4 * MIB), pool, None)
+    (shared,) = (line.split()[1] for line in Path("/proc/self/status").read_text().splitlines() if "RssShmem" in line)
+    assert int(shared) * KIB > 11 * MIB and ledger(host_alloc=1) == 12 * MIB and held() == CONTEXT
+
+
+@check()
+def imported_memory_stays_charged_to_its_maker():
+    call("cudaFree", None)
+    handle, descriptor = create("cuMemCreate", c_size_t(2 * MIB), (c_int * 8)(1, 1, 1, 0), c_uint64(0)), c_int()
+    call("cuMemExportToShareableHandle", byref(descriptor), handle, 1, c_uint64(0))
+    imported = create("cuMemImportFromShareableHandle", c_void_p(descriptor.value), 1)
+    assert held() == CONTEXT + 2 * MIB
+    call("cuMemRelease", imported)
+    assert held() == CONTEXT + 2 * MIB
+
+
+@check({"MIG": "1"})
+def only_the_second_uuid_call_names_a_mig_instance():
+    call("cuInit", 0)
+    card, instance, device = ctypes.create_string_buffer(16), ctypes.create_string_buffer(16), c_void_p()
+    call("cuDeviceGetUuid", card, 0)
+    call("cuDeviceGetUuid_v2", instance, 0)
+    assert card.raw != instance.raw and status("nvmlDeviceGetMemoryInfo", nvml_device(), (c_uint64 * 3)()) == 4
+    call("nvmlDeviceGetHandleByUUID", f"MIG-{uuid.UUID(bytes=instance.raw)}".encode(), byref(device))
+    call("nvmlDeviceGetMemoryInfo", device, (c_uint64 * 3)())
+
+
+@check({"WSL": "1"})
+def wsl_lists_processes_without_a_size():
+    call("cudaFree", None)
+    assert nvml_processes() == {os.getpid(): 2**64 - 1}
 
 
 @check({"CUDNN_HANDLE_MIB": "12", "CUDNN_WORKSPACE_MIB": "64", "CONTEXT_GROWTH_KIB": "4"})
