@@ -92,3 +92,18 @@ newest_pythons() {
         export PATH="$PATH:$prefix/bin"
     done
 }
+
+# Adds the first release of each Python to PATH, as python3.N.0. Patch releases have changed what the shim reads.
+first_pythons() {
+    mkdir -p "$cache/first/bin"
+    for minor in 8 9 10 11 12 13 14 15; do
+        prefix=$cache/first/3.$minor.0
+        if [ ! -x "$prefix/bin/python" ] && have micromamba; then
+            say "installing Python 3.$minor.0"
+            micromamba create --quiet -y --no-pyc -p "$prefix" -c conda-forge "python==3.$minor.0" >/dev/null ||
+                say "Python 3.$minor.0 could not be installed; its tests will skip"
+        fi
+        [ ! -x "$prefix/bin/python" ] || ln -sf "$prefix/bin/python" "$cache/first/bin/python3.$minor.0"
+    done
+    export PATH="$PATH:$cache/first/bin"
+}

@@ -32,3 +32,11 @@ def test_hazard(leakline, built, case, exact):
     assert {process["lost_events"] for process in run.report()["processes"]} == {0}
     if exact and case["keeps"]:
         assert kept_by(run.live(), case["keeps"]["function"]) == case["keeps"]["bytes"]
+
+
+@pytest.mark.parametrize(("how", "endings"), [("_exit", ["exit 0"]), ("exec", ["exec", "exit 0"])])
+def test_an_ending_inside_malloc_is_recorded(leakline, built, how, endings):
+    run = leakline.run(built / "inside_malloc", how)
+    report = run.report()
+    assert (sorted(process["ended"] for process in report["processes"]), report["partial"]) == (endings, False)
+    assert kept_by(run.live(), "keep_before_signal") == 123456

@@ -50,6 +50,31 @@ def test_the_list_that_a_comprehension_is_building(run):
     assert paths(live_at(run.live("building"), "plain_python.py", "temporary")) == ["<temporary list in main()>[*]"]
 
 
+def first_release(minor):
+    return shutil.which(f"python3.{minor}.0") or pytest.skip(
+        f"python3.{minor}.0 is not on PATH; scripts/test installs it"
+    )
+
+
+def test_the_first_release_of_each_version(leakline, minor):
+    run = leakline.run(first_release(minor), PROGRAMS / "plain_python.py")
+    assert (run.printed(), run.stderr) == (minor, "")
+    assert paths(finding_at(run.report(), "plain_python.py", "reply"))[0] == "main().server.replies[*]"
+
+
+@pytest.mark.parametrize("release", [first_release, find_python])
+def test_a_census_at_hard_moments(leakline, minor, release):
+    run = leakline.run(release(minor), PROGRAMS / "hard_moments.py", "finalizer", "subinterpreter", "recursion_limit")
+    assert run.printed() is True
+    assert paths(live_at(run.live("finalizer"), "hard_moments.py", "kept")) == ["__main__.kept[*]"]
+
+
+def test_a_census_while_python_is_refused_memory(leakline, minor):
+    if execute([find_python(minor), "-c", "import _testcapi"], status=None).returncode:
+        pytest.skip(f"Python 3.{minor} was installed without _testcapi")
+    assert leakline.run(find_python(minor), PROGRAMS / "hard_moments.py", "no_memory").printed() is True
+
+
 def layout_in_the_shim(name):
     source = (ROOT / "shim" / "src" / "cpython" / "layout.rs").read_text()
     body = re.search(rf"const {name}: Layout =\s*Layout \{{(.*?)\}};", source, re.DOTALL)[1]

@@ -116,6 +116,15 @@ def test_a_limit_on_file_size(leakline):
     assert run.printed() == 300 and says_once_that_it_stopped(run.stderr)
 
 
+def test_a_limit_on_address_space_that_the_program_reaches(leakline):
+    assert leakline.python("address_limit.py").stdout == "recovered\n"
+
+
+def test_a_recorder_with_no_memory_left(leakline, cc):
+    run = leakline.run(cc("starved_recorder.c"), flags=["--exact"])
+    assert run.stdout == "done\n" and says_once_that_it_stopped(run.stderr) and "no memory" in run.stderr
+
+
 def work(process, steps):
     process.stdin.write(f"{steps}\n")
     process.stdin.flush()

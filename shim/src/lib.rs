@@ -4,7 +4,7 @@
 // Unit tests leave the hooks out, so that the test runner is not itself traced.
 #![cfg_attr(test, allow(dead_code, unused_imports))]
 
-// The layers, lowest first. Each imports only from those before it, which `tests/layers.rs` checks.
+// The layers, lowest first. Each imports only from those before it, which the workspace's `tests/layers.rs` checks.
 mod arch;
 
 mod sys;

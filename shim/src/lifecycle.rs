@@ -1,17 +1,15 @@
 //! What libc calls as the process starts, forks and exits.
 
-use crate::capture::stack;
+use crate::capture::random;
+use crate::capture::stack::{self, table::TABLE};
 use crate::control::{holders, marks, session, writer};
 use crate::state::phase::{self, Phase};
-use crate::state::{config, lane, message, thread};
-use crate::sys::{self, allocator, context::ForkChild};
+use crate::state::{PATIENCE, config, lane, message, thread};
+use crate::sys::{self, allocator::HEAP, context::ForkChild, escape};
 use crate::{cpython, gauges, hooks, recorder};
 use leakline_trace::Ending;
 use std::ffi::{c_int, c_void};
-use std::sync::atomic::AtomicBool;
-use std::sync::atomic::Ordering::{Relaxed, SeqCst};
-
-static LOCKED_FOR_FORK: AtomicBool = AtomicBool::new(false);
+use std::sync::atomic::Ordering::Relaxed;
 
 unsafe extern "C" {
     fn on_exit(handler: extern "C" fn(c_int, *mut c_void), argument: *mut c_void) -> c_int;
@@ -42,34 +40,42 @@ extern "C" fn construct() {
     });
 }
 
+/// The child goes on with the stack table and the shim's heap, so neither may be changing as it is made.
 extern "C" fn before_fork() {
+    let thread = thread::current();
     // Busy already means a fork from a signal handler that interrupted the shim, which may hold these.
-    if !thread::current().busy.replace(true) {
-        stack::table::TABLE.hold();
-        allocator::HEAP.hold();
-        LOCKED_FOR_FORK.store(true, SeqCst);
+    if !thread.busy.replace(true) {
+        thread.forking.set(true);
+        random::count_fork();
+        TABLE.begin_fork(PATIENCE);
+        HEAP.begin_fork(PATIENCE);
     }
 }
 
 extern "C" fn after_fork() {
-    if LOCKED_FOR_FORK.swap(false, SeqCst) {
-        // SAFETY: `before_fork` took both on this thread.
-        unsafe {
-            allocator::HEAP.release();
-            stack::table::TABLE.release();
-        }
-        thread::current().busy.set(false);
+    let thread = thread::current();
+    if thread.forking.take() {
+        HEAP.end_fork();
+        TABLE.end_fork();
+        thread.busy.set(false);
     }
 }
 
+/// Only stores to memory, as little else is safe here.
 extern "C" fn in_forked_child() {
-    let alive = LOCKED_FOR_FORK.load(SeqCst) && (phase::is(Phase::Forked) || phase::is_recording());
-    phase::set(if alive { Phase::Forked } else { Phase::Off });
-    after_fork();
-    phase::take_ownership();
-    sys::clock::restart();
     // SAFETY: this is that handler.
     let child = &unsafe { ForkChild::new() };
+    let thread = thread::current();
+    let is_whole = HEAP.end_fork_in(child) & TABLE.end_fork_in(child);
+    let was_prepared = thread.forking.take();
+    let goes_on = is_whole && was_prepared && (phase::is(Phase::Forked) || phase::is_recording());
+    phase::set(if goes_on { Phase::Forked } else { Phase::Off });
+    if !is_whole {
+        escape::declare(escape::Cause::InheritedLock);
+    }
+    phase::take_ownership();
+    sys::clock::restart();
+    sys::elf::forget_parent(child);
     message::forget_parent(child);
     recorder::forget_parent(child);
     hooks::cuda::forget_parent(child);
@@ -77,11 +83,10 @@ extern "C" fn in_forked_child() {
     gauges::host::forget_parent(child);
     marks::forget_parent(child);
     lane::forget_parent();
-    writer::WRITER.forget();
+    writer::forget_parent(child);
     holders::forget_parent(child);
     cpython::forget_parent();
     stack::BACKWARD.store(0, Relaxed);
-    let thread = thread::current();
-    thread.random.set(0);
-    thread.heap.reset();
+    random::forget_parent(child);
+    thread.busy.set(!was_prepared);
 }

@@ -82,6 +82,7 @@ fn default_folder(command: &[OsString]) -> PathBuf {
 
 impl Run {
     pub fn prepare(recording: &Recording, words: &[OsString]) -> Result<Run> {
+        settings::seed().map_err(anyhow::Error::msg)?;
         let obstacle = program::inspect(&words[0])?;
         let warning = launchers::warning(words).or(obstacle);
         // Inside another run, the variable names that run's folder.

@@ -7,6 +7,14 @@ pub const NO_HOLDERS: &str = "LEAKLINE_NO_HOLDERS";
 pub const MAX_SIZE: &str = "LEAKLINE_MAX_SIZE";
 pub const QUIET: &str = "LEAKLINE_QUIET";
 pub const RUN: &str = "LEAKLINE_RUN";
+pub const SEED: &str = "LEAKLINE_SEED";
+
+/// The sampler's seed, if one is set.
+pub fn seed() -> Result<Option<u64>, String> {
+    let Some(given) = std::env::var_os(SEED).filter(|value| !value.is_empty()) else { return Ok(None) };
+    let parsed = given.to_string_lossy().trim().parse();
+    parsed.map(Some).map_err(|_| format!("{SEED} is {given:?}, and must be a whole number from 0 to {}", u64::MAX))
+}
 
 pub fn is_on(value: &str) -> bool {
     !["", "0", "false", "no", "off"].iter().any(|off| value.trim().eq_ignore_ascii_case(off))

@@ -11,10 +11,10 @@ const MAX_FOLDERS: usize = 4096;
 pub struct Installed(FxHashMap<String, FxHashSet<String>>);
 
 fn names_in(folder: &str) -> FxHashSet<String> {
-    let entries = fs::read_dir(folder).into_iter().flatten().take(4096).flatten();
-    let packages = entries.filter(|entry| entry.file_name().as_encoded_bytes().ends_with(b".dist-info"));
+    let entries = crate::sys::folder::entries(folder.as_ref()).take(4096);
+    let packages = entries.filter(|entry| entry.as_os_str().as_encoded_bytes().ends_with(b".dist-info"));
     let mut names = FxHashSet::default();
-    for record in packages.filter_map(|entry| fs::read_to_string(entry.path().join("RECORD")).ok()) {
+    for record in packages.filter_map(|entry| fs::read_to_string(entry.join("RECORD")).ok()) {
         names.extend(record.lines().filter_map(|line| line.split(['/', ',']).next()).map(str::to_owned));
     }
     names

@@ -1,22 +1,25 @@
 //! Chooses which small blocks to record. Every byte has the same chance, whatever came before it,
 //! so a sample's weight makes the estimate unbiased even while the interval changes.
 
-use super::stack;
+use super::{random, stack};
+use crate::cpython;
 use crate::state::config;
 use crate::state::countdown::{Countdown, LARGE};
 use crate::state::event::Precision;
 use crate::state::thread::Thread;
-use crate::{cpython, sys};
 use leakline_trace::StackId;
 use std::sync::atomic::{AtomicI32, AtomicU8, Ordering::Relaxed};
 
 /// One sample in 2 KiB, and one in 512 KiB.
 pub const FINEST: u8 = 11;
 pub const COARSEST: u8 = 19;
+/// A seeded run draws at this interval throughout, which is that of exact mode.
+const SEEDED: u8 = FINEST - 1;
 /// Fine enough to meet the interpreter before its program starts.
 const WHILE_ARMING: u8 = 13;
-/// Imports allocate a great deal that nobody can act on, so few of their samples are kept. More are drawn,
-/// because the countdown runs on into the program, where a sample that heavy would pass for a leak.
+/// Imports allocate a great deal that nobody can act on, so they are sampled coarsely. They are drawn more
+/// finely and then thinned: the last countdown of an import ends in the program's own code, and one
+/// coarse sample there would weigh enough to look like a leak.
 const KEPT_IN_IMPORTS: u8 = 18;
 const DRAWN_IN_IMPORTS: u8 = 15;
 
@@ -26,8 +29,8 @@ pub static INTERVAL: AtomicU8 = AtomicU8::new(FINEST + 1);
 static EARLY_BLOCKS: AtomicI32 = AtomicI32::new(16_384);
 
 impl Countdown {
-    fn draw(&self, thread: &Thread, interval: u8) {
-        self.left.set((-uniform(thread).ln() * (1u64 << interval) as f64) as usize + 1);
+    fn draw(&self, interval: u8) {
+        self.left.set((-random::next(&self.random).ln() * (1u64 << interval) as f64) as usize + 1);
         self.interval.set(interval);
     }
 
@@ -37,28 +40,33 @@ impl Countdown {
     }
 
     /// For a block that `skips` has refused.
-    fn choose(&self, thread: &Thread, size: usize) -> Option<Precision> {
+    fn choose(&self, size: usize) -> Option<Precision> {
         let interval = if cpython::is_waiting_to_arm() { WHILE_ARMING } else { INTERVAL.load(Relaxed) };
+        if config::seed().is_some() {
+            return self.choose_at(SEEDED, size).and_then(|_| self.thin(interval.max(SEEDED), size));
+        }
+        self.choose_at(interval, size)
+    }
+
+    /// Keeps as many of a seeded run's draws as `interval` asks for. When the interval changes depends on
+    /// timing, but the draws do not, and those kept at one interval are among those kept at any finer one.
+    fn thin(&self, interval: u8, size: usize) -> Option<Precision> {
+        let weight = |interval| Precision(interval).weight(size as u64) as f64;
+        (random::beside_last(&self.random) * weight(interval) <= weight(SEEDED)).then_some(Precision(interval))
+    }
+
+    #[inline(always)]
+    fn choose_at(&self, interval: u8, size: usize) -> Option<Precision> {
         if self.interval.get() == 0 {
-            self.draw(thread, interval);
+            self.draw(interval);
             if self.skips(size) {
                 return None;
             }
         }
         let precision = Precision(self.interval.get());
-        self.draw(thread, interval);
+        self.draw(interval);
         Some(precision)
     }
-}
-
-/// Above 0, and at most 1.
-fn uniform(thread: &Thread) -> f64 {
-    let seed =
-        if thread.random.get() == 0 { sys::clock::ticks() ^ u64::from(sys::tid()) << 32 } else { thread.random.get() };
-    let state = seed.wrapping_add(0xa076_1d64_78bd_642f);
-    thread.random.set(state);
-    let product = u128::from(state) * u128::from(state ^ 0xe703_7ed1_a0b4_28db);
-    ((((product >> 64) as u64 ^ product as u64) >> 11) + 1) as f64 / (1u64 << 53) as f64
 }
 
 #[inline(always)]
@@ -68,12 +76,12 @@ pub fn choose_heap(thread: &Thread, size: usize) -> Option<Precision> {
     } else if is_early() && EARLY_BLOCKS.fetch_sub(1, Relaxed) > 0 {
         Some(Precision::EARLY)
     } else {
-        thread.heap.choose(thread, size)
+        thread.heap.choose(size)
     }
 }
 
 pub fn choose_object(thread: &Thread, size: usize) -> Option<Precision> {
-    thread.objects.choose(thread, size)
+    thread.objects.choose(size)
 }
 
 fn is_early() -> bool {
@@ -86,9 +94,13 @@ pub fn confirm(thread: &Thread, chosen: Precision, size: usize, stack: StackId) 
     if !chosen.is_sampled() || chosen.0 >= KEPT_IN_IMPORTS || !stack::is_import(stack) {
         return Some(chosen);
     }
+    if config::seed().is_some() {
+        return thread.heap.thin(KEPT_IN_IMPORTS, size);
+    }
     draw_again(thread, DRAWN_IN_IMPORTS.max(INTERVAL.load(Relaxed)));
     let kept = Precision(KEPT_IN_IMPORTS);
-    (uniform(thread) * kept.weight(size as u64) as f64 <= chosen.weight(size as u64) as f64).then_some(kept)
+    (random::next(&thread.heap.random) * kept.weight(size as u64) as f64 <= chosen.weight(size as u64) as f64)
+        .then_some(kept)
 }
 
 /// Called at every recorded allocation, so that no countdown outlasts the interval that it was drawn at.
@@ -96,17 +108,17 @@ pub fn confirm(thread: &Thread, chosen: Precision, size: usize, stack: StackId) 
 pub fn retune(thread: &Thread, stack: StackId) {
     let usual = INTERVAL.load(Relaxed);
     let is_stale = thread.heap.was_drawn_at_other_than(usual) || thread.objects.was_drawn_at_other_than(usual);
-    if is_stale && !stack::is_import(stack) {
+    if is_stale && config::seed().is_none() && !stack::is_import(stack) {
         draw_again(thread, usual);
     }
 }
 
-/// This is fair, as the draw has no memory.
+/// Starting a countdown again adds no bias, because the distances are exponentially distributed.
 #[inline(never)]
 fn draw_again(thread: &Thread, interval: u8) {
     for countdown in [&thread.heap, &thread.objects] {
         if countdown.was_drawn_at_other_than(interval) && !cpython::is_waiting_to_arm() {
-            countdown.draw(thread, interval);
+            countdown.draw(interval);
         }
     }
 }

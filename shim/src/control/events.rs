@@ -7,7 +7,7 @@ use crate::state::event::{Event, Kind, Precision};
 use crate::state::lane::{self, Lane};
 use crate::state::thread::{self, Thread};
 use crate::state::{countdown::LARGE, phase};
-use crate::sys;
+use crate::sys::{self, context::OutsideMalloc};
 use leakline_trace::Pool;
 use std::sync::atomic::AtomicI32;
 use std::sync::atomic::Ordering::{Acquire, Relaxed};
@@ -16,8 +16,8 @@ use std::time::Duration;
 /// How long a full ring holds its thread up before events are dropped.
 const PATIENCE: Duration = Duration::from_secs(3);
 
-/// The surplus of exact blocks at which a thread looks at growth itself. It rises, so that a thread
-/// whose blocks are freed by another soon stops paying.
+/// A thread checks for growth itself each time it has allocated this many more exact blocks than it has
+/// freed. The number rises with each check, so a producer whose blocks another thread frees seldom pays.
 static MILESTONE: AtomicI32 = AtomicI32::new(16);
 
 /// Sends an event that has no stack, from outside the shim. Says whether it went.
@@ -34,7 +34,7 @@ pub fn send_plain(event: Event) -> bool {
         }
     }
     phase::is_recording()
-        && thread::enter(
+        && thread::enter_fast(
             #[inline(always)]
             move |thread| inside(thread, event),
         )
@@ -91,21 +91,32 @@ fn make_room(thread: &Thread, lane: &Lane) -> bool {
         writer::WRITER.wake();
     }
     if !has_room() && owner.gave_up_at.get() != read() + 1 && phase::owns_recorder() {
-        sys::wait_until(PATIENCE, || has_room() || !phase::is_recording() || help(thread) && has_room());
+        sys::wait_until(PATIENCE, || has_room() || !phase::is_recording() || drain(thread) && has_room());
     }
     owner.gave_up_at.set(if has_room() { 0 } else { read() + 1 });
     owner.limit.set((read() + capacity).min(written + capacity / 2));
     lane.is_below_limit()
 }
 
-/// Does the writer's work on a thread of the program, unless somebody is at it already.
+/// Empties the rings, unless somebody is at it already. A signal handler may be the caller.
 #[cold]
-fn help(thread: &Thread) -> bool {
-    let helped = thread.with_room(|| {
-        let urge = RECORDER.try_lock()?.as_mut().map(|recorder| sampling::drain_and_adjust(recorder))?;
-        holders::consider_census(urge, sys::tid());
-        writer::stand_in();
+fn drain(thread: &Thread) -> bool {
+    let drained = thread.with_room(|| {
+        RECORDER.try_lock()?.as_mut().map(|recorder| sampling::drain_and_adjust(recorder))?;
+        writer::stand_in(None);
         Some(())
     });
-    helped.flatten().is_some()
+    drained.flatten().is_some()
+}
+
+/// Does all of the writer's work on a thread that has just allocated, unless somebody is at it already.
+#[cold]
+fn help(thread: &Thread) {
+    thread.with_room(|| {
+        let urge = RECORDER.try_lock()?.as_mut().map(|recorder| sampling::drain_and_adjust(recorder))?;
+        holders::consider_census(urge, sys::tid());
+        // SAFETY: no signal handler may allocate.
+        writer::stand_in(Some(&unsafe { OutsideMalloc::new() }));
+        Some(())
+    });
 }

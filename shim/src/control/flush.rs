@@ -54,7 +54,7 @@ fn write_journal(output: &mut Output, with_housekeeping: bool) {
     if let Err(error) = written {
         phase::fail(&format!("cannot write the trace in {}: {error}", config::get().folder.display()));
     } else if sys::allocator::is_running_out() {
-        phase::fail("no memory is left for recording");
+        phase::fail(phase::NO_MEMORY);
     }
 }
 

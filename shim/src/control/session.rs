@@ -42,6 +42,7 @@ pub fn flush_now() {
     }
 }
 
+/// Safe in a signal handler: it takes no lock of libc's or the loader's, and each wait for another thread has a limit.
 pub fn finish(ending: Ending) {
     if !phase::owns_recorder() {
         return;
@@ -53,11 +54,14 @@ pub fn finish(ending: Ending) {
                     gauges::device::finish();
                     phase::close();
                 }
+                if recorder::with(|recorder| recorder.has_concluded()) == Some(false) {
+                    writer::read_malloc();
+                }
                 if recorder::with(|recorder| readings::end(recorder, ending)).is_some() {
                     writer::hand_over();
                 }
             });
         }
-        message::deliver();
     });
+    thread::enter(|_| message::deliver());
 }

@@ -1,10 +1,15 @@
 //! The writer's schedule. The thread empties the rings every few milliseconds, and flushes when that is due.
 
 use super::flush::{self, Flush};
-use super::{holders, sampling};
+use super::{holders, readings, sampling};
+use crate::gauges::malloc;
 use crate::recorder::RECORDER;
 use crate::state::{PATIENCE, message, phase, worker::Worker};
-use crate::sys;
+use crate::sys::clock::{self, MILLISECOND};
+use crate::sys::{
+    self,
+    context::{ForkChild, OutsideMalloc},
+};
 use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
 use std::time::Duration;
 
@@ -15,6 +20,14 @@ const FLUSH_BYTES: usize = 256 << 10;
 
 /// The whole state has been recorded, and a thread is waiting for it to reach the disk.
 static AWAITED: AtomicBool = AtomicBool::new(false);
+/// A thread that may not ask malloc itself is waiting for the writer to.
+static MALLOC_WANTED: AtomicBool = AtomicBool::new(false);
+
+pub fn forget_parent(_: &ForkChild) {
+    WRITER.forget();
+    AWAITED.store(false, SeqCst);
+    MALLOC_WANTED.store(false, SeqCst);
+}
 
 #[inline(always)]
 pub fn is_absent() -> bool {
@@ -29,6 +42,8 @@ pub fn start() {
 }
 
 fn run() {
+    // SAFETY: this is one of the shim's own threads.
+    let outside = &unsafe { OutsideMalloc::new() };
     detach_descriptors();
     flush_and_answer();
     while !WRITER.should_stop() && !phase::is_off() {
@@ -37,7 +52,13 @@ fn run() {
         });
         let (urge, thread, full) = looked.unwrap_or_default();
         holders::consider_census(urge, thread);
-        if AWAITED.load(SeqCst) || full || flush::is_due() {
+        if MALLOC_WANTED.load(SeqCst) {
+            malloc::read(outside);
+            MALLOC_WANTED.store(false, SeqCst);
+        } else if AWAITED.load(SeqCst) {
+            flush_and_answer();
+        } else if full || flush::is_due() {
+            readings::prepare_housekeeping(outside);
             flush_and_answer();
         } else {
             WRITER.sleep(POLL);
@@ -63,10 +84,29 @@ fn detach_descriptors() {
 }
 
 /// While there is no writer, the program's threads write through.
-pub fn stand_in() {
+pub fn stand_in(outside: Option<&OutsideMalloc>) {
     if is_absent() && flush::is_due() && phase::owns_recorder() {
+        outside.into_iter().for_each(readings::prepare_housekeeping);
         flush::flush(Flush::Routine);
     }
+}
+
+/// Has the writer take a fresh reading of malloc, for a thread that may have been interrupted inside it.
+/// If it has been, the writer falls asleep on malloc's lock, and the reading is done without.
+pub fn read_malloc() {
+    const ASLEEP_FOR_GOOD: u64 = 50 * MILLISECOND;
+    MALLOC_WANTED.store(true, SeqCst);
+    WRITER.wake();
+    let is_over = || !MALLOC_WANTED.load(SeqCst) || is_absent();
+    sys::wait_until(PATIENCE, || is_over() || malloc::reader().is_some());
+    let mut last_awake = clock::now();
+    // A large, fragmented heap takes seconds.
+    sys::wait_until(5 * PATIENCE, || {
+        if malloc::reader().is_some_and(|reader| !sys::is_asleep(reader)) {
+            last_awake = clock::now();
+        }
+        is_over() || clock::now() > last_awake + ASLEEP_FOR_GOOD
+    });
 }
 
 /// Returns once the journal is on the disk. The writer does the writing where it can, so that a dead
@@ -74,7 +114,8 @@ pub fn stand_in() {
 pub fn hand_over() {
     AWAITED.store(true, SeqCst);
     WRITER.wake();
-    if !sys::wait_until(PATIENCE, || !AWAITED.load(SeqCst) || is_absent()) {
+    // A writer that is inside malloc may be waiting for this very thread.
+    if !sys::wait_until(PATIENCE, || !AWAITED.load(SeqCst) || is_absent() || malloc::reader().is_some()) {
         message::say("the disk did not answer in time, so the trace may lack its end");
     } else if AWAITED.load(SeqCst) {
         flush_and_answer();

@@ -1,33 +1,23 @@
-//! RSS and what explains it. Readings that take the kernel or malloc long are made only as often
-//! as keeps their cost near nothing.
+//! RSS and what explains it. The longer a reading takes, the more seldom it is made.
 
 use crate::state::lane;
 use crate::sys::clock::{self, MILLISECOND, SECOND};
 use crate::sys::context::ForkChild;
-use crate::sys::{self, PAGE, lock::Lock, malloc, real::Real};
+use crate::sys::{self, PAGE, lock::Lock};
 use leakline_trace::cgroup::Cgroup;
 use leakline_trace::{Bytes, HostGauge, Nanos};
 use std::fs::read_to_string;
 
-/// `struct mallinfo2`.
-#[repr(C)]
-#[derive(Clone, Copy)]
-struct MallocInfo([usize; 10]);
-
-static MALLINFO: Real<unsafe extern "C" fn() -> MallocInfo> = Real::new("mallinfo2");
-
-/// Locked only by the holder of the recorder.
 pub static HOST: Lock<HostGauges> = Lock::new(HostGauges::new(false));
 
 pub struct HostGauges {
     forked: bool,
     next: Nanos,
-    next_malloc: Nanos,
     next_pages: Nanos,
     cgroup: Option<Cgroup>,
 }
 
-fn kibibytes(text: &str, name: &str) -> Option<Bytes> {
+pub(super) fn kibibytes(text: &str, name: &str) -> Option<Bytes> {
     let value = text.lines().find_map(|line| line.strip_prefix(name)?.strip_prefix(':'))?;
     Some(value.split_whitespace().next()?.parse::<Bytes>().ok()? << 10)
 }
@@ -42,20 +32,25 @@ fn dev_shm_used() -> Option<Bytes> {
 }
 
 pub fn forget_parent(child: &ForkChild) {
+    super::malloc::forget_parent(child);
     HOST.abandon(child, HostGauges::new(true));
 }
 
 impl HostGauges {
     const fn new(forked: bool) -> Self {
-        HostGauges { forked, next: 0, next_malloc: 0, next_pages: 0, cgroup: None }
+        HostGauges { forked, next: 0, next_pages: 0, cgroup: None }
     }
 
     pub fn oom_kills(&mut self) -> Option<u64> {
         self.cgroup.get_or_insert_with(Cgroup::of_this_process).oom_kills()
     }
 
+    pub fn is_due(&self, now: Nanos) -> bool {
+        now >= self.next
+    }
+
     pub fn read_if_due(&mut self, now: Nanos) -> Option<HostGauge> {
-        (now >= self.next).then(|| self.read(now, false))
+        self.is_due(now).then(|| self.read(now, false))
     }
 
     pub fn read(&mut self, time: Nanos, thorough: bool) -> HostGauge {
@@ -77,11 +72,11 @@ impl HostGauges {
             ram_available: kibibytes(&machine, "MemAvailable"),
             ..HostGauge::default()
         };
-        if thorough || time >= self.next_malloc {
-            self.next_malloc = time + timed(|| add_malloc(&mut gauge)).saturating_mul(300);
-        }
+        (gauge.malloc_in_use, gauge.malloc_free) =
+            super::malloc::take().map(|usage| (usage.in_use, usage.free)).unzip();
         if thorough || time >= self.next_pages {
-            // It holds up every `mmap` and `brk`, and only in a forked child does a verdict rest on it.
+            // Reading `smaps` blocks the program's `mmap` and `brk`. Only a forked child needs it often, to see
+            // copy-on-write growth.
             let cost = timed(|| add_pages(&mut gauge, self.forked));
             self.next_pages = time + if self.forked { (time / 8).clamp(cost * 50, cost * 500) } else { cost * 1000 };
         }
@@ -89,18 +84,11 @@ impl HostGauges {
     }
 }
 
-fn timed(job: impl FnOnce()) -> Nanos {
+/// The processor time that `job` takes.
+pub(super) fn timed(job: impl FnOnce()) -> Nanos {
     let start = clock::on_this_thread();
     job();
     clock::on_this_thread() - start
-}
-
-fn add_malloc(gauge: &mut HostGauge) {
-    if malloc::is_glibcs() && MALLINFO.address() != 0 {
-        // SAFETY: glibc has the function, and no hook runs while malloc holds its locks.
-        let MallocInfo([_, _, _, _, mapped, _, _, in_use, free, _]) = unsafe { MALLINFO.get()() };
-        (gauge.malloc_in_use, gauge.malloc_free) = (Some((mapped + in_use) as u64), Some(free as u64));
-    }
 }
 
 fn add_pages(gauge: &mut HostGauge, forked: bool) {

@@ -4,4 +4,5 @@ pub mod book;
 pub mod device;
 pub mod driver;
 pub mod host;
+pub mod malloc;
 mod nvml;

@@ -80,9 +80,9 @@ macro_rules! allocators {
             }
             // SAFETY: the program's own call, passed on unchanged.
             unsafe {
-                match $real.is_found() && thread::current().heap.skips($size) {
-                    true => $real.get()($($argument),*),
-                    false => recorded($($argument),*),
+                match $real.if_found() {
+                    Some(real) if thread::current().heap.skips($size) => real($($argument),*),
+                    _ => recorded($($argument),*),
                 }
             }
         }
@@ -170,7 +170,7 @@ fn releasing(block: usize, kind: Kind) -> bool {
 /// Says whether the block was recorded.
 #[inline(always)]
 fn allocated(block: usize, size: usize, kind: Kind) -> bool {
-    let recorded = thread::enter(
+    let recorded = thread::enter_fast(
         #[inline(always)]
         |thread| {
             if !ensure_recording() {
@@ -179,7 +179,8 @@ fn allocated(block: usize, size: usize, kind: Kind) -> bool {
             }
             let in_tensor = thread.in_tensor_allocator.get();
             if block == 0 && size >= LARGE && size <= isize::MAX as usize {
-                marks::refused(thread, if in_tensor { Pool::CpuTensor } else { Pool::Heap }, size as u64);
+                let pool = if in_tensor { Pool::CpuTensor } else { Pool::Heap };
+                thread.contain(|| marks::refused(thread, pool, size as u64));
             }
             if block == 0 || in_tensor {
                 return false;

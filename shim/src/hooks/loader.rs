@@ -68,6 +68,8 @@ fn answer(handle: usize, symbol: &CStr, caller: usize) -> Option<usize> {
 
 #[cfg_attr(not(test), unsafe(no_mangle))]
 pub unsafe extern "C" fn dlclose(handle: usize) -> c_int {
+    // SAFETY: that is its type.
+    let real = unsafe { DLCLOSE.get() };
     // SAFETY: the program's own call, passed on unchanged.
-    stack::native::while_unloading(|| unsafe { DLCLOSE.get()(handle) })
+    elf::while_unloading(|| stack::native::while_unloading(|| unsafe { real(handle) }))
 }

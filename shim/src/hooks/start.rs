@@ -4,7 +4,7 @@
 use super::{heap, python};
 use crate::control::session;
 use crate::state::phase::{self, Phase};
-use crate::state::{PATIENCE, config, message};
+use crate::state::{PATIENCE, config, message, thread};
 use crate::sys;
 
 unsafe extern "C" {
@@ -19,6 +19,14 @@ pub fn ensure_recording() -> bool {
 
 #[cold]
 fn begin() -> bool {
+    if !phase::is_off() {
+        thread::current().contain(start_once);
+    }
+    message::deliver();
+    phase::is_recording()
+}
+
+fn start_once() {
     // SAFETY: reads a pointer that libc sets once it is initialised.
     let libc_is_ready = !unsafe { environ }.is_null();
     if libc_is_ready && phase::advance(Phase::New, Phase::Starting) {
@@ -30,8 +38,6 @@ fn begin() -> bool {
         session::open_in_child();
     }
     sys::wait_until(PATIENCE, || !phase::is(Phase::Starting));
-    message::deliver();
-    phase::is_recording()
 }
 
 fn start() {

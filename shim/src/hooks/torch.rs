@@ -33,7 +33,7 @@ impl Drop for InsideAllocator {
 
 #[inline(always)]
 fn allocated(kind: Kind, pool: Pool, address: usize, size: u64) {
-    thread::enter(
+    thread::enter_fast(
         #[inline(always)]
         |thread| {
             if address != 0 && ensure_recording() {

@@ -2,7 +2,7 @@
 
 use crate::state::config;
 use crate::sys::context::ForkChild;
-use crate::sys::lock::Lock;
+use crate::sys::{self, lock::Lock};
 use leakline_trace::encode::{self, Encoder};
 use leakline_trace::{Header, MARKS_FILE, PROCESS_EXTENSION, Record, TAIL_EXTENSIONS};
 use std::fs::{self, DirBuilder, File, OpenOptions, Permissions};
@@ -34,10 +34,8 @@ pub fn forget_parent(child: &ForkChild) {
 
 /// Writing past `RLIMIT_FSIZE` raises a signal that would end the program.
 fn check_size_limit(length: u64) -> io::Result<()> {
-    let mut limit = libc::rlimit { rlim_cur: libc::RLIM_INFINITY, rlim_max: 0 };
-    // SAFETY: the pointer is valid for the call.
-    unsafe { libc::getrlimit(libc::RLIMIT_FSIZE, &mut limit) };
-    if length > limit.rlim_cur { Err(io::Error::from_raw_os_error(libc::EFBIG)) } else { Ok(()) }
+    let is_over = sys::soft_limit(libc::RLIMIT_FSIZE).is_some_and(|limit| length > limit);
+    if is_over { Err(io::Error::from_raw_os_error(libc::EFBIG)) } else { Ok(()) }
 }
 
 impl Output {
@@ -90,8 +88,8 @@ impl Output {
     }
 
     pub fn folder_size(&self) -> u64 {
-        let entries = fs::read_dir(&config::get().folder).into_iter().flatten().flatten();
-        entries.filter_map(|entry| entry.metadata().ok()).map(|about| about.len()).sum()
+        let entries = sys::folder::entries(&config::get().folder);
+        entries.filter_map(|entry| entry.symlink_metadata().ok()).map(|about| about.len()).sum()
     }
 
     /// The names that `leakline mark` has added since the last call.

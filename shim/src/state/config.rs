@@ -13,6 +13,7 @@ pub struct Config {
     pub native: bool,
     pub holders: bool,
     pub max_size: Option<u64>,
+    pub seed: Option<u64>,
     /// Makes the recorder panic, to show that the program survives it.
     pub fault: bool,
     pub header: Header,
@@ -23,6 +24,12 @@ static CONFIG: OnceLock<Config> = OnceLock::new();
 #[inline]
 pub fn get() -> &'static Config {
     CONFIG.get_or_init(Config::default)
+}
+
+/// Unlike `get`, this may be asked before the settings have been read.
+#[inline]
+pub fn seed() -> Option<u64> {
+    CONFIG.get()?.seed
 }
 
 pub fn load() -> Result<(), String> {
@@ -50,6 +57,7 @@ pub fn load() -> Result<(), String> {
         native: flag(settings::NATIVE),
         holders: !flag(settings::NO_HOLDERS),
         max_size: max_size.map_err(|error| format!("{}: {error}", settings::MAX_SIZE))?,
+        seed: settings::seed()?,
         fault: text("LEAKLINE_FAULT").is_some_and(|fault| fault == "panic"),
         header,
     };

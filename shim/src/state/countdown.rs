@@ -12,6 +12,8 @@ pub struct Countdown {
     pub left: Cell<usize>,
     /// The logarithm of the mean that `left` was drawn with.
     pub interval: Cell<u8>,
+    /// The state of its random numbers, or 0 before the first.
+    pub random: Cell<u64>,
 }
 
 impl Countdown {

@@ -1,7 +1,7 @@
 //! How far this process's recording has come.
 
 use super::message;
-use crate::sys;
+use crate::sys::{self, escape};
 use std::sync::atomic::Ordering::{Acquire, Relaxed, SeqCst};
 use std::sync::atomic::{AtomicBool, AtomicU8, AtomicU32};
 
@@ -16,6 +16,8 @@ pub enum Phase {
     Closing,
     Off,
 }
+
+pub const NO_MEMORY: &str = "no memory is left for recording";
 
 static PHASE: AtomicU8 = AtomicU8::new(Phase::New as u8);
 static PID: AtomicU32 = AtomicU32::new(0);
@@ -56,12 +58,23 @@ pub fn close() {
 pub fn fail(problem: &str) {
     set(Phase::Off);
     if !HAS_FAILED.swap(true, SeqCst) {
-        message::say(&format!("{problem}. Process {} runs on untraced.", sys::pid()));
+        message::say(format_args!("{problem}. Process {} runs on untraced.", sys::pid()));
+    }
+}
+
+/// Ends the recording if any job has had to be given up.
+#[inline]
+pub fn end_after_escape() {
+    match escape::cause().filter(|_| !is_off()) {
+        Some(escape::Cause::NoMemory) => fail(NO_MEMORY),
+        Some(escape::Cause::InheritedLock) => fail("the recorder was busy when this process was cloned"),
+        None => {}
     }
 }
 
 /// Makes the recorder this process's own, at start-up and after `fork`.
 pub fn take_ownership() {
+    sys::lock::belong_to_this_process();
     PARENT.store(PID.swap(sys::pid(), Relaxed), Relaxed);
 }
 

@@ -2,6 +2,7 @@
 
 use super::countdown::Countdown;
 use super::lane::Lane;
+use super::{config, phase};
 use crate::arch::{calls, tls};
 use crate::sys;
 use std::cell::Cell;
@@ -11,7 +12,6 @@ use std::cell::Cell;
 pub struct Thread {
     pub heap: Countdown,
     pub objects: Countdown,
-    pub random: Cell<u64>,
     pub lane: Cell<Option<&'static Lane>>,
     /// Exact blocks allocated less those freed, counted towards the next look at growth.
     pub surplus: Cell<i32>,
@@ -27,21 +27,30 @@ pub struct Thread {
     /// The last stack taken was that `backward()`'s.
     pub borrowed_stack: Cell<bool>,
     pub exiting: Cell<bool>,
+    /// Between the shim's `atfork` handlers.
+    pub forking: Cell<bool>,
     on_spare_stack: Cell<bool>,
 }
 
-tls::define_block!(size_of::<Thread>());
+tls::thread_block!(leakline_thread, size_of::<Thread>());
 
 /// The reference cannot leave the thread, as `Thread` is not `Sync`.
 #[inline(always)]
 pub fn current() -> &'static Thread {
     // SAFETY: the block has this size, starts as zeros, and lasts as long as the thread.
-    unsafe { &*tls::block().cast() }
+    unsafe { &*leakline_thread().cast() }
 }
 
-/// Runs shim code from a hook: not re-entered, with `errno` kept and panics contained.
-#[inline(always)]
+/// Runs shim code from a hook: not re-entered, with `errno` kept, and with panics and a lack of memory contained.
+#[inline]
 pub fn enter<T>(job: impl FnOnce(&'static Thread) -> T) -> Option<T> {
+    enter_fast(|thread| thread.contain(|| job(thread))).flatten()
+}
+
+/// `enter` for the hooks that run at every event. `job` may allocate and take locks only inside
+/// `Thread::contain` or `Thread::with_room`.
+#[inline(always)]
+pub fn enter_fast<T>(job: impl FnOnce(&'static Thread) -> T) -> Option<T> {
     let thread = current();
     if thread.busy.replace(true) {
         return None;
@@ -61,12 +70,25 @@ unsafe extern "C" {
 }
 
 impl Thread {
+    /// Returns `None`, and ends the recording, if `job` panics or runs out of memory.
+    #[inline]
+    pub fn contain<T>(&self, job: impl FnOnce() -> T) -> Option<T> {
+        let left = self.heap.left.get();
+        let result = sys::contain(job);
+        // What libc and Python allocate for the shim depends on timing, and must not shift a seeded run's samples.
+        if config::seed().is_some() {
+            self.heap.left.set(left);
+        }
+        phase::end_after_escape();
+        result
+    }
+
     /// For rare, heavy work: the program's stack may be tiny, and `malloc` is no cancellation point.
     #[cold]
     pub fn with_room<T>(&self, job: impl FnOnce() -> T) -> Option<T> {
         const DISABLE: i32 = 1;
         let (mut job, mut result, mut before) = (Some(job), None, 0);
-        let mut run = || result = job.take().and_then(sys::contain_panic);
+        let mut run = || result = job.take().and_then(|job| self.contain(job));
         // SAFETY: the lane's stack belongs to this thread, and the flag keeps nested calls off its top.
         unsafe {
             pthread_setcancelstate(DISABLE, &mut before);

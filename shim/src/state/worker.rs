@@ -40,7 +40,7 @@ impl Worker {
             worker.tid.store(sys::tid(), SeqCst);
             // SAFETY: the name is a valid C string.
             unsafe { libc::prctl(libc::PR_SET_NAME, worker.name.as_ptr()) };
-            sys::contain_panic(worker.body);
+            thread::current().contain(worker.body);
             worker.running.store(false, SeqCst);
             std::ptr::null_mut()
         }

@@ -1,11 +1,12 @@
 //! The shim's own heap, so that it never calls `malloc` and never shows in the program's figures.
 
+use super::escape::{self, Cause};
 use super::{clock, lock::Lock};
 use dlmalloc::Dlmalloc;
 use std::alloc::{GlobalAlloc, Layout};
 use std::sync::atomic::{AtomicU64, AtomicUsize, Ordering::Relaxed};
 
-/// Set aside for when the process is out of address space, as Rust aborts on a failed allocation.
+/// Set aside so that the recording outlasts a program's brief lack of address space, and can say what filled it.
 const RESERVE_BYTES: usize = 16 << 20;
 static mut RESERVE: [u8; RESERVE_BYTES] = [0; RESERVE_BYTES];
 static RESERVE_USED: AtomicUsize = AtomicUsize::new(0);
@@ -52,8 +53,10 @@ unsafe impl dlmalloc::Allocator for Pages {
     }
 
     fn free(&self, start: *mut u8, size: usize) -> bool {
+        let reserve = &raw const RESERVE as usize;
+        let is_mapped = start as usize + size <= reserve || start as usize >= reserve + RESERVE_BYTES;
         // SAFETY: dlmalloc gives back only what it no longer uses, and the reserve is never unmapped.
-        let freed = RESERVE_USED.load(Relaxed) == 0 && unsafe { libc::syscall(libc::SYS_munmap, start, size) } == 0;
+        let freed = is_mapped && unsafe { libc::syscall(libc::SYS_munmap, start, size) } == 0;
         MAPPED.fetch_sub(if freed { size } else { 0 }, Relaxed);
         freed
     }
@@ -71,6 +74,15 @@ unsafe impl dlmalloc::Allocator for Pages {
     }
 }
 
+/// Rust would abort the program on a null.
+#[inline]
+fn or_give_up(block: *mut u8) -> *mut u8 {
+    if block.is_null() {
+        escape::give_up(Cause::NoMemory);
+    }
+    block
+}
+
 struct Private;
 
 #[cfg_attr(not(test), global_allocator)]
@@ -80,7 +92,8 @@ static ALLOCATOR: Private = Private;
 unsafe impl GlobalAlloc for Private {
     unsafe fn alloc(&self, layout: Layout) -> *mut u8 {
         // SAFETY: see above.
-        unsafe { HEAP.lock().malloc(layout.size(), layout.align()) }
+        let block = unsafe { HEAP.lock().malloc(layout.size(), layout.align()) };
+        or_give_up(block)
     }
 
     unsafe fn dealloc(&self, block: *mut u8, layout: Layout) {
@@ -90,6 +103,7 @@ unsafe impl GlobalAlloc for Private {
 
     unsafe fn realloc(&self, block: *mut u8, layout: Layout, size: usize) -> *mut u8 {
         // SAFETY: see above.
-        unsafe { HEAP.lock().realloc(block, layout.size(), layout.align(), size) }
+        let block = unsafe { HEAP.lock().realloc(block, layout.size(), layout.align(), size) };
+        or_give_up(block)
     }
 }

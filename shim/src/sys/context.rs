@@ -13,3 +13,15 @@ impl ForkChild {
         ForkChild(PhantomData)
     }
 }
+
+/// A thread that has not been interrupted inside `malloc`, and so can wait for malloc's locks.
+/// The code that runs on `_exit` and `exec` has none, as a signal handler may have made that call.
+pub struct OutsideMalloc(PhantomData<*const ()>);
+
+impl OutsideMalloc {
+    /// # Safety
+    /// Only for the shim's own threads, which take no signals, and for calls that no signal handler may make.
+    pub unsafe fn new() -> Self {
+        OutsideMalloc(PhantomData)
+    }
+}

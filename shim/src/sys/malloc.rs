@@ -1,6 +1,7 @@
 //! Which `malloc` the program uses.
 
 use super::elf;
+use once_cell::race::OnceBool;
 use std::ops::Range;
 use std::sync::OnceLock;
 
@@ -12,8 +13,8 @@ pub fn note_replacement(allocator: elf::Object) {
 }
 
 pub fn is_glibcs() -> bool {
-    static ANSWER: OnceLock<bool> = OnceLock::new();
-    *ANSWER.get_or_init(|| {
+    static ANSWER: OnceBool = OnceBool::new();
+    ANSWER.get_or_init(|| {
         let malloc =
             elf::search(|object| object.symbol(b"malloc").filter(|_| object.symbol(b"leakline_mark").is_none()));
         malloc == elf::first_symbol(b"__libc_malloc") && OTHER_ALLOCATOR.get().is_none()

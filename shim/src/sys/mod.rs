@@ -4,6 +4,8 @@ pub mod allocator;
 pub mod clock;
 pub mod context;
 pub mod elf;
+pub mod escape;
+pub mod folder;
 pub mod headroom;
 pub mod lock;
 pub mod malloc;
@@ -11,11 +13,13 @@ pub mod real;
 pub mod slab;
 
 use std::ffi::c_int;
+use std::io::Write;
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::atomic::AtomicU32;
 use std::time::Duration;
 
 pub use crate::arch::PAGE;
+pub use escape::contain;
 
 /// Zeroed pages straight from the kernel.
 pub fn map_pages(length: usize) -> Option<*mut u8> {
@@ -37,9 +41,12 @@ pub unsafe fn read<T: Copy>(address: usize) -> T {
 
 /// Asks the kernel whether the word at `address` can be read.
 pub fn is_readable(address: usize) -> bool {
+    let before = errno();
     // SAFETY: the kernel reads the set before it rejects the invalid `how`, and changes nothing.
     unsafe { libc::syscall(libc::SYS_rt_sigprocmask, -1, address, 0, 8) };
-    address != 0 && errno() != libc::EFAULT
+    let readable = address != 0 && errno() != libc::EFAULT;
+    set_errno(before);
+    readable
 }
 
 #[inline]
@@ -69,6 +76,20 @@ pub fn pid() -> u32 {
 pub fn tid() -> u32 {
     // SAFETY: gettid takes no arguments.
     unsafe { libc::syscall(libc::SYS_gettid) as u32 }
+}
+
+/// Whether a thread of this process is waiting for something, such as a lock. It allocates nothing.
+pub fn is_asleep(tid: u32) -> bool {
+    let (mut path, mut text) = ([0u8; 48], [0u8; 64]);
+    let _ = write!(&mut path[..], "/proc/self/task/{tid}/stat");
+    // SAFETY: the path ends in a zero, and the buffer is as long as is said. Raw calls are no cancellation points.
+    unsafe {
+        let file = libc::syscall(libc::SYS_openat, libc::AT_FDCWD, path.as_ptr(), libc::O_RDONLY | libc::O_CLOEXEC);
+        libc::syscall(libc::SYS_read, file, text.as_mut_ptr(), text.len());
+        libc::syscall(libc::SYS_close, file);
+    }
+    // The state follows the thread's name, which is in brackets.
+    text.rsplit(|&byte| byte == b')').next().is_some_and(|rest| rest.starts_with(b" S"))
 }
 
 /// Sleeps while `word` holds `expected`. Unlike libc's sleeps, this is no cancellation point.
@@ -102,12 +123,8 @@ pub fn wait_until(limit: Duration, mut done: impl FnMut() -> bool) -> bool {
     false
 }
 
+/// Cheaper than `contain`, for a job that neither allocates nor waits for a lock outside one.
 #[inline(always)]
 pub fn contain_panic<T>(job: impl FnOnce() -> T) -> Option<T> {
     catch_unwind(AssertUnwindSafe(job)).ok()
-}
-
-/// Runs a job that may fail without harm to its caller.
-pub fn contain<T>(job: impl FnOnce() -> T) -> Option<T> {
-    contain_panic(job)
 }

@@ -1,4 +1,5 @@
-//! Calls that Rust cannot write: one that leaves the caller's registers alone, and one on another stack.
+//! Calls that Rust cannot write: one that leaves the caller's registers alone, one on another stack,
+//! and one that can be left from any depth.
 
 /// The six integer argument registers.
 pub type Arguments = [usize; 6];
@@ -44,4 +45,47 @@ pub unsafe fn on_stack(top: *mut u8, mut job: &mut dyn FnMut()) {
         std::arch::asm!("mov r12, rsp", "mov rsp, {top}", "call {run}", "mov rsp, r12",
             top = in(reg) top, run = sym run, in("rdi") &mut job, out("r12") _, clobber_abi("C"));
     }
+}
+
+/// Calls `job(argument)`, having stored in `exit` what `leave` needs to end that call early.
+///
+/// # Safety
+/// `exit` must be writable, and `job` must accept `argument`.
+#[unsafe(naked)]
+pub unsafe extern "C" fn with_exit(argument: *mut (), job: unsafe extern "C" fn(*mut ()), exit: *mut usize) {
+    std::arch::naked_asm!(
+        ".cfi_startproc",
+        "sub rsp, 56",
+        ".cfi_adjust_cfa_offset 56",
+        "mov [rsp], rbx",
+        "mov [rsp+8], rbp",
+        "mov [rsp+16], r12",
+        "mov [rsp+24], r13",
+        "mov [rsp+32], r14",
+        "mov [rsp+40], r15",
+        "mov [rdx], rsp",
+        "call rsi",
+        "add rsp, 56",
+        ".cfi_adjust_cfa_offset -56",
+        "ret",
+        ".cfi_endproc",
+    )
+}
+
+/// Returns from the `with_exit` that stored `exit`. No destructor runs on the way.
+///
+/// # Safety
+/// That call must be under way on this thread.
+#[unsafe(naked)]
+pub unsafe extern "C" fn leave(exit: usize) -> ! {
+    std::arch::naked_asm!(
+        "mov rbx, [rdi]",
+        "mov rbp, [rdi+8]",
+        "mov r12, [rdi+16]",
+        "mov r13, [rdi+24]",
+        "mov r14, [rdi+32]",
+        "mov r15, [rdi+40]",
+        "lea rsp, [rdi+56]",
+        "ret",
+    )
 }

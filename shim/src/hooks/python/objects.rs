@@ -17,7 +17,7 @@ unsafe fn allocate(index: usize, size: usize, a: usize, b: usize, c: usize) -> u
     unsafe extern "C" fn recorded(a: usize, b: usize, c: usize, index: usize, size: usize) -> usize {
         // SAFETY: Python's own call.
         let block = unsafe { original(index, a, b, c) };
-        thread::enter(|thread| {
+        thread::enter_fast(|thread| {
             let chosen = sampler::choose_object(thread, size).filter(|_| block != 0 && phase::is_recording())?;
             let stack = stack::capture(thread, Depth::Native);
             let precision = sampler::confirm(thread, chosen, size, stack)?;

@@ -1,9 +1,12 @@
 //! Loaded objects and their symbols. `dlsym` will not do: it allocates, overwrites `dlerror`, cannot
 //! see libraries loaded `RTLD_LOCAL`, and is itself hooked.
 
+mod loaded;
+
 use super::read;
-use libc::{Elf64_Phdr, Elf64_Sym, dl_phdr_info};
-use std::ffi::{CStr, c_int, c_void};
+use libc::{Elf64_Phdr, Elf64_Sym};
+pub use loaded::{containing, forget_parent, search, while_unloading};
+use std::ffi::CStr;
 use std::ops::Range;
 
 const DT_NEEDED: u64 = 1;
@@ -19,32 +22,6 @@ pub struct Object {
     pub base: usize,
     pub path: &'static [u8],
     headers: &'static [Elf64_Phdr],
-}
-
-/// Offers each object, in load order, until `visit` answers.
-pub fn search<T>(mut visit: impl FnMut(Object) -> Option<T>) -> Option<T> {
-    unsafe extern "C" fn each(info: *mut dl_phdr_info, _: usize, visit: *mut c_void) -> c_int {
-        // SAFETY: the loader passes a valid entry, and `search` a valid closure.
-        unsafe {
-            let info = &*info;
-            let headers = std::slice::from_raw_parts(info.dlpi_phdr, info.dlpi_phnum.into());
-            let object =
-                Object { base: info.dlpi_addr as usize, path: CStr::from_ptr(info.dlpi_name).to_bytes(), headers };
-            (*visit.cast::<&mut dyn FnMut(Object) -> bool>())(object).into()
-        }
-    }
-    let mut answer = None;
-    let mut visit: &mut dyn FnMut(Object) -> bool = &mut |object| {
-        answer = visit(object);
-        answer.is_some()
-    };
-    // SAFETY: the closure outlives the call.
-    unsafe { libc::dl_iterate_phdr(Some(each), (&raw mut visit).cast()) };
-    answer
-}
-
-pub fn containing(address: usize) -> Option<Object> {
-    search(|object| object.range().contains(&address).then_some(object))
 }
 
 pub fn own_range() -> Range<usize> {

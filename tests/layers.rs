@@ -1,24 +1,16 @@
-//! The shim's modules import in one direction only, and only `arch` knows the processor.
+//! Modules import in one direction only, and in the shim only `arch` knows the processor.
 
 use proc_macro2::{Delimiter, TokenStream, TokenTree};
 use std::fs;
 use std::path::{Path, PathBuf};
 
-/// Lowest first. A layer may use itself and those before it.
-const LAYERS: [&str; 12] = [
-    "arch",
-    "sys",
-    "state",
-    "cpython",
-    "capture",
-    "recorder",
-    "gauges",
-    "census",
-    "control",
-    "hooks",
-    "lifecycle",
-    "exports",
-];
+/// A crate's folder and its layers, lowest first. A layer may use itself and those before it.
+type Layers = (&'static str, &'static str);
+
+const SHIM: Layers =
+    ("shim/src", "arch sys state cpython capture recorder gauges census control hooks lifecycle attach exports");
+const ANALYZER: Layers =
+    ("src", "thresholds units symbols replay growth reconcile peak report diff render export watch launch attach cli");
 /// Stands for a path that could lead anywhere, such as `crate::*`.
 const ANYTHING: &str = "*";
 
@@ -37,15 +29,19 @@ fn files_under(path: PathBuf) -> Vec<PathBuf> {
     }
 }
 
-fn sources() -> Vec<Source> {
-    let root = Path::new(env!("CARGO_MANIFEST_DIR")).join("src");
+fn sources(folder: &str) -> Vec<Source> {
+    let root = Path::new(env!("CARGO_MANIFEST_DIR")).join(folder);
     let read = |file: PathBuf| {
         let path = file.strip_prefix(&root).unwrap().to_owned();
         let layer = path.with_extension("").iter().next().unwrap().to_string_lossy().into_owned();
         let depth = path.iter().filter(|&part| part != "mod.rs").count();
         Source { path, layer, depth, tokens: fs::read_to_string(file).unwrap().parse().unwrap() }
     };
-    files_under(root.clone()).into_iter().map(read).filter(|source| source.layer != "lib").collect()
+    files_under(root.clone())
+        .into_iter()
+        .map(read)
+        .filter(|source| !["lib", "main"].contains(&source.layer.as_str()))
+        .collect()
 }
 
 fn is(token: Option<&TokenTree>, text: &str) -> bool {
@@ -99,25 +95,34 @@ fn words(tokens: TokenStream) -> Vec<String> {
     tokens.into_iter().flat_map(of).collect()
 }
 
-#[test]
-fn imports_point_one_way() {
-    let rank = |name: &str| LAYERS.iter().position(|&layer| layer == name);
+fn assert_one_way((folder, layers): Layers) {
+    let rank = |name: &str| layers.split(' ').position(|layer| layer == name);
     let (mut faults, mut seen) = (Vec::new(), 0);
-    for Source { path, layer, depth, tokens } in sources() {
+    for Source { path, layer, depth, tokens } in sources(folder) {
         let own = rank(&layer).unwrap_or_else(|| panic!("{} is in no layer", path.display()));
         let imported = imports(tokens, depth);
         seen += imported.len();
         let backward = imported.into_iter().filter(|name| rank(name).is_none_or(|other| other > own));
         faults.extend(backward.map(|name| format!("{} uses {name}", path.display())));
     }
-    assert!(seen > LAYERS.len(), "the sources were not read");
+    assert!(seen > layers.split(' ').count(), "the sources were not read");
     assert!(faults.is_empty(), "a layer may use only those before it:\n{}", faults.join("\n"));
+}
+
+#[test]
+fn the_shims_imports_point_one_way() {
+    assert_one_way(SHIM);
+}
+
+#[test]
+fn the_analyzers_imports_point_one_way() {
+    assert_one_way(ANALYZER);
 }
 
 #[test]
 fn only_arch_knows_the_processor() {
     let specific = ["asm", "global_asm", "naked_asm", "x86_64", "X86_64", "aarch64", "AArch64", "target_arch"];
-    for source in sources().into_iter().filter(|source| source.layer != "arch") {
+    for source in sources(SHIM.0).into_iter().filter(|source| source.layer != "arch") {
         let found = words(source.tokens).into_iter().find(|word| specific.contains(&word.as_str()));
         assert_eq!(found, None, "in {}", source.path.display());
     }
