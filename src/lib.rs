@@ -11,5 +11,6 @@ pub mod render;
 pub mod replay;
 pub mod report;
 pub mod symbols;
+mod thresholds;
 mod units;
 pub mod watch;

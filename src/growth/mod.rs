@@ -4,6 +4,7 @@
 pub mod blame;
 pub mod history;
 pub mod holders;
+pub(crate) mod judge;
 pub mod series;
 pub mod shape;
 

@@ -1,0 +1,219 @@
+//! Seeded properties of the judge, over floors whose truth is known by construction.
+
+use super::*;
+use fastrand::Rng;
+
+const MB: f64 = 1e6;
+const DRAWS: u64 = 300;
+
+/// The bytes alive after each step.
+type Levels = Vec<f64>;
+type Family = (&'static str, fn(&mut Rng, usize) -> Levels);
+
+/// `when` maps the share of the steps done to the share of the clock.
+fn judge_on(levels: &[f64], when: impl Fn(f64) -> f64) -> Judgement {
+    let (mut windows, mut points) = (Vec::<Window>::new(), Vec::<Point>::new());
+    let steps = levels.len() as f64;
+    for (step, pair) in levels.windows(2).enumerate().skip(2) {
+        let (x, floor) = (when(step as f64 / steps) * steps, pair[0].min(pair[1]));
+        match windows.last().zip(points.last_mut()) {
+            Some((open, point)) if (open.x * 120.0 / steps).floor() == (x * 120.0 / steps).floor() => {
+                *point = Point::exactly(point.floor.min(floor));
+            }
+            _ => {
+                windows.push(Window { x, seconds: x / 10.0 });
+                points.push(Point::exactly(floor));
+            }
+        }
+    }
+    let closing = levels[levels.len() - 1];
+    judge(Floors { windows: &windows, points: &points, starts_empty: true, closing, sample_bytes: 0.0 })
+}
+
+fn course(levels: &[f64]) -> Course {
+    judge_on(levels, |share| share).course
+}
+
+fn between(rng: &mut Rng, low: f64, high: f64) -> f64 {
+    low + rng.f64() * (high - low)
+}
+
+fn running(steps: usize, mut next: impl FnMut(usize, f64) -> f64) -> Levels {
+    (0..steps).scan(0.0, |level, step| Some(*level = next(step, *level)).map(|()| *level)).collect()
+}
+
+fn jumps(steps: usize, at: &[(f64, f64)]) -> Levels {
+    let level = |step: usize| at.iter().filter(|jump| jump.0 * steps as f64 <= step as f64).map(|jump| jump.1).sum();
+    (0..steps).map(level).collect()
+}
+
+/// A cache over `keys` keys that are drawn at random.
+fn filling(rng: &mut Rng, steps: usize, keys: usize) -> Levels {
+    let mut seen = vec![false; keys];
+    running(steps, |_, level| if std::mem::replace(&mut seen[rng.usize(..keys)], true) { level } else { level + MB })
+}
+
+fn plus(a: Levels, b: Levels) -> Levels {
+    a.iter().zip(b).map(|(a, b)| a + b).collect()
+}
+
+const LEAKS: [Family; 11] = [
+    ("steady", |_, steps| running(steps, |_, level| level + MB)),
+    ("heavy tails", |rng, steps| running(steps, |_, level| level + MB / (rng.f64() + 1e-3).powf(0.7))),
+    ("at random", |rng, steps| running(steps, |_, level| level + f64::from(rng.usize(..steps) < 30) * MB)),
+    ("few uneven jumps", |rng, steps| {
+        let count = rng.usize(5..9);
+        let mut jump = |n| ((n as f64 + between(rng, 0.3, 0.9)) / count as f64, between(rng, 8.0, 28.0) * MB);
+        jumps(steps, &Vec::from_iter((0..count).map(&mut jump)))
+    }),
+    ("three folds", |_, steps| jumps(steps, &[(0.0, 40.0 * MB), (1.0 / 3.0, 40.0 * MB), (2.0 / 3.0, 40.0 * MB)])),
+    ("after each of three epochs", |_, steps| {
+        jumps(steps, &[(0.33, 40.0 * MB), (0.66, 40.0 * MB), (0.996, 40.0 * MB)])
+    }),
+    ("starts late", |rng, steps| {
+        let start = between(rng, 0.5, 0.95) * steps as f64;
+        running(steps, |step, level| level + f64::from(step as f64 > start) * MB)
+    }),
+    ("in spells", |rng, steps| {
+        let (period, phase) = (steps / rng.usize(4..8), rng.usize(..steps));
+        running(steps, |step, level| level + f64::from((step + phase) % period < period / 3) * MB)
+    }),
+    ("under a sawtooth", |rng, steps| {
+        let period = steps / rng.usize(7..20);
+        Vec::from_iter((0..steps).map(|step| (step % period + step / period * 3) as f64 * MB))
+    }),
+    ("behind a cache", |rng, steps| {
+        plus(filling(rng, steps, steps / 12), running(steps, |_, level| level + MB / 20.0))
+    }),
+    ("in a buffer that doubles", |rng, steps| {
+        let (factor, first) = (between(rng, 1.25, 2.0), between(rng, 1.0, 2.0));
+        running(steps, |step, level| if step as f64 * MB >= level { level.max(first * MB) * factor } else { level })
+    }),
+];
+
+const HEALTHY: [Family; 8] = [
+    ("noise", |rng, steps| running(steps, |_, _| MB / (rng.f64() + 0.01))),
+    ("a cache that fills", |rng, steps| {
+        let keys = steps / rng.usize(10..20);
+        filling(rng, steps, keys)
+    }),
+    ("the largest so far", |rng, steps| running(steps, |_, level| level.max(between(rng, 1.0, 24.0) * MB))),
+    ("a sawtooth", |rng, steps| {
+        let mut left = 0;
+        running(steps, |_, level| {
+            left = if left == 0 { rng.usize(steps / 10..steps / 5) } else { left - 1 };
+            if left == 0 { 0.0 } else { level + MB }
+        })
+    }),
+    ("three epochs", |_, steps| Vec::from_iter((0..steps).map(|step| (step % (steps / 3)) as f64 * MB))),
+    ("a queue", |rng, steps| {
+        running(steps, |_, level| (level + if rng.f64() < 0.4 { MB } else { -MB }).clamp(0.0, 12.0 * MB))
+    }),
+    ("a buffer that evicts", |rng, steps| {
+        let (sizes, length) =
+            (running(steps, |_, _| between(rng, 0.1, 0.4) * MB), between(rng, 0.2, 0.8) * steps as f64);
+        Vec::from_iter((0..steps).map(|step| sizes[step.saturating_sub(length as usize)..=step].iter().sum::<f64>()))
+    }),
+    ("parts made on first use", |rng, steps| {
+        let count = rng.usize(1..5);
+        jumps(steps, &Vec::from_iter((0..count).map(|_| (between(rng, 0.0, 0.48), between(rng, 8.0, 40.0) * MB))))
+    }),
+];
+
+fn is_leak(course: Course) -> bool {
+    matches!(course, Course::Rising(_))
+}
+
+fn is_excused(course: Course) -> bool {
+    match course {
+        Course::Unclear { bytes, .. } => bytes < crate::thresholds::LEAK_IN_ALL,
+        course => !is_leak(course),
+    }
+}
+
+/// Each family must be judged rightly in all but 2% of its draws.
+fn assert_mostly(families: &[Family], is_right: impl Fn(&mut Rng, Levels) -> bool) {
+    let wrong = |(name, family): &Family| {
+        let misses = (0..DRAWS).filter(|&seed| {
+            let mut rng = Rng::with_seed(seed);
+            let steps = [300, 600, 1200][rng.usize(..3)];
+            let levels = family(&mut rng, steps);
+            !is_right(&mut rng, levels)
+        });
+        let misses = Vec::from_iter(misses);
+        (misses.len() as u64 > DRAWS / 50).then(|| format!("{name}: {} wrong, first seed {}", misses.len(), misses[0]))
+    };
+    assert_eq!(Vec::from_iter(families.iter().filter_map(wrong)), [""; 0]);
+}
+
+#[test]
+fn leaks_are_found() {
+    assert_mostly(&LEAKS, |_, levels| is_leak(course(&levels)));
+}
+
+#[test]
+fn look_alikes_are_excused() {
+    assert_mostly(&HEALTHY, |_, levels| is_excused(course(&levels)));
+}
+
+#[test]
+fn a_machine_whose_speed_drifts_changes_nothing() {
+    let on_drifting_clock = |rng: &mut Rng, levels: Levels| {
+        let waves = f64::from(rng.u8(3..9)) * std::f64::consts::TAU;
+        judge_on(&levels, |share| share + (share * waves).sin() / waves / 3.0).course
+    };
+    assert_mostly(&LEAKS, |rng, levels| !is_excused(on_drifting_clock(rng, levels)));
+    assert_mostly(&HEALTHY, |rng, levels| !is_leak(on_drifting_clock(rng, levels)));
+}
+
+#[test]
+fn units_change_nothing() {
+    let same = |_: &mut Rng, levels: Levels| {
+        let scaled = Vec::from_iter(levels.iter().map(|level| level * 1024.0));
+        std::mem::discriminant(&course(&levels)) == std::mem::discriminant(&judge_on(&scaled, |share| share).course)
+    };
+    assert_mostly(&LEAKS, same);
+    assert_mostly(&HEALTHY, same);
+}
+
+#[test]
+fn a_leak_on_the_line_of_any_look_alike_is_not_excused() {
+    assert_mostly(&HEALTHY, |_, levels| {
+        let rate = levels.iter().copied().fold(0.0, f64::max) * 4.0 / levels.len() as f64;
+        let leak = running(levels.len(), |_, level| level + rate);
+        !is_excused(course(&plus(levels, leak)))
+    });
+}
+
+#[test]
+fn a_quiet_is_long_only_beside_the_gaps_before_it() {
+    let after = |quiet: usize| {
+        let steps = 200 + quiet;
+        course(&jumps(steps, &[10.0, 50.0, 140.0, 200.0].map(|step| ((step - 0.5) / steps as f64, 30.0 * MB))))
+    };
+    assert!(is_leak(after(50)), "{:?}", after(50));
+    assert!(matches!(after(160), Course::Unclear { doubt: Doubt::Paused, .. }), "{:?}", after(160));
+    assert!(matches!(after(500), Course::LevelledOff { .. }), "{:?}", after(500));
+}
+
+#[test]
+fn one_or_two_late_jumps_decide_nothing() {
+    for late in [&[(0.97, 50.0 * MB)][..], &[(0.5, 50.0 * MB), (0.85, 50.0 * MB)]] {
+        assert!(matches!(course(&jumps(600, late)), Course::Unclear { doubt: Doubt::FewRises(_), .. }), "{late:?}");
+    }
+    assert!(matches!(course(&jumps(600, &[(0.0, 20.0 * MB), (0.65, 90.0 * MB)])), Course::Jumped { .. }));
+}
+
+#[test]
+fn one_partial_release_does_not_excuse_growth() {
+    for kept in [0.5, 0.7, 0.9] {
+        let levels = running(600, |step, level| if step == 360 { level * kept } else { level + MB });
+        assert!(!is_excused(course(&levels)), "{kept}: {:?}", course(&levels));
+    }
+}
+
+#[test]
+fn a_spike_does_not_hide_a_slow_leak() {
+    let spike = Vec::from_iter((0..600).map(|step| f64::from((180..200).contains(&step)) * 900.0 * MB));
+    assert!(is_leak(course(&plus(spike, running(600, |_, level| level + MB / 10.0)))));
+}
