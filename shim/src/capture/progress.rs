@@ -1,0 +1,51 @@
+//! Reads how far the user's `for` loops have come. A loop that makes only sampled blocks, or all its
+//! blocks in one statement, does not show its turns in the order of its stacks.
+
+use super::stack::table::{self, CODES, NODES};
+use crate::cpython::{self, flow::Form, iterators};
+use crate::state::event::{Event, Kind, Precision};
+use crate::state::lane::Lane;
+use leakline_trace::{Frame, NodeId, Pool, StackId};
+
+/// A statement that keeps allocating is looked at ever more seldom, so that its count lags by at most this part.
+const THINNING: u32 = 128;
+
+/// Whether a large block is one of a run from one statement, and due a look.
+#[inline]
+pub fn repeats(lane: &Lane, stack: StackId) -> bool {
+    let (leaf, (last, run)) = (table::stack(stack).python, lane.owner.0.repeated.get());
+    let run = if leaf == last { run.saturating_add(1) } else { 0 };
+    lane.owner.0.repeated.set((leaf, run));
+    run > 0 && run.is_multiple_of((run / THINNING).max(1).next_power_of_two())
+}
+
+/// Sends an event for each loop of `stack`, which must be this thread's as of now.
+#[inline(never)]
+pub fn read(lane: &'static Lane, stack: StackId, mut send: impl FnMut(Event)) {
+    let stack = table::stack(stack);
+    let Some((api, walk)) = cpython::api().filter(|_| !stack.importing).zip(cpython::frames::of_this_thread(lane)) else {
+        return;
+    };
+    let entry = |id: NodeId| Some((id, NODES.get(id.0)?));
+    let nodes = std::iter::successors(entry(stack.python), |(_, node)| entry(node.parent));
+    // Sent once the walk is over: a full ring makes this thread wait, and shutdown waits for the walk.
+    let mut events = [None; 4];
+    let mut room = events.iter_mut();
+    for ((id, node), frame) in nodes.zip(walk.iter()) {
+        let Frame::Python { code, line, position, .. } = node.frame else { break };
+        let Some(code) = CODES.get(code.0).filter(|code| code.is_users && !code.flow.loops.is_empty()) else { continue };
+        // A stack that was folded or cut no longer runs beside the frames.
+        if frame.position() != position {
+            break;
+        }
+        let loops = code.flow.loops_around(position, line).filter(|each| each.form == Form::For);
+        for (index, (_, progress)) in loops.zip(iterators::of(api, frame)).enumerate() {
+            if let Some((progress, slot)) = progress.and_then(|progress| Some((progress, room.next()?))) {
+                let event = Event::new(Kind::Iterated, Pool::Heap, progress.pass);
+                *slot = Some(Event { size: progress.position as u64, stack: StackId(id.0), precision: Precision(index as u8), ..event });
+            }
+        }
+    }
+    drop(walk);
+    events.into_iter().flatten().for_each(&mut send);
+}

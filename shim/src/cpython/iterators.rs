@@ -1,0 +1,49 @@
+//! How far a frame's `for` loops have come, read from the iterators on its value stack.
+
+use super::api::Api;
+use super::frames::{RawFrame, TAG_BITS};
+use crate::sys::{is_readable, read};
+
+#[derive(Clone, Copy)]
+pub struct Progress {
+    /// Tells one pass of the loop from the next.
+    pub pass: usize,
+    /// Goes up by one each turn, from any start.
+    pub position: i64,
+}
+
+/// The type and first fields of an object. A slot may be stale, so the kernel vouches for the address.
+fn head(address: usize) -> Option<[usize; 5]> {
+    let is_there = address.is_multiple_of(8) && is_readable(address) && is_readable(address + 40);
+    // SAFETY: both ends of these words are mapped, and they are only compared and counted.
+    is_there.then(|| unsafe { read(address + 8) })
+}
+
+/// Outermost first, one entry for each `for` statement that the frame stands in: none where the iterator
+/// does not count. It goes on past those into stale slots, so the caller must take no more.
+pub fn of(api: &'static Api, frame: RawFrame) -> impl Iterator<Item = Option<Progress>> {
+    let (minor, mut slots) = (api.layout.minor, frame.value_stack());
+    std::iter::from_fn(move || {
+        loop {
+            let address = slots.next()? & !TAG_BITS;
+            let Some([class, first, second, third, fourth]) = head(address) else { continue };
+            // A `with` statement keeps its `__exit__` here, from 3.14 as a function and its object.
+            if [api.PyMethod_Type, api.PyCFunction_Type, api.PyFunction_Type, api.PyMethodDescr_Type].contains(&class) {
+                slots.by_ref().take(usize::from(minor >= 14)).for_each(drop);
+                continue;
+            }
+            // From 3.15 a second slot has the index, where the first is a sequence and no iterator.
+            let index = (minor >= 15).then(|| slots.next()).flatten().filter(|slot| slot & TAG_BITS == TAG_BITS);
+            let (position, source) = match class {
+                // From 3.12 it keeps the next value, the step and how many are left.
+                _ if class == api.PyRangeIter_Type && minor >= 12 => {
+                    (third.wrapping_neg(), first.wrapping_add(second.wrapping_mul(third)))
+                }
+                _ if class == api.PyRangeIter_Type => (first, fourth),
+                _ if [api.PyListIter_Type, api.PyTupleIter_Type, api.PyEnum_Type].contains(&class) => (first, second),
+                _ => return Some(index.map(|index| Progress { pass: address, position: index as i64 >> 2 })),
+            };
+            return Some(Some(Progress { pass: address ^ source.rotate_left(32), position: position as i64 }));
+        }
+    })
+}
