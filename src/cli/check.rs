@@ -113,7 +113,8 @@ fn judge(report: &Report, args: &Args) -> (u8, String) {
     };
     match report.verdict {
         Verdict::Leak => (FAILED, "check failed: memory leaks".to_owned()),
-        Verdict::TooShort => cannot("the run is too short"),
+        Verdict::TooShort => cannot(report.undecided.as_ref().map_or("", |undecided| &undecided.reason)),
+        _ if report.casualty().is_some() => cannot("the run died before its end"),
         _ if report.damaged => cannot("the trace is damaged"),
         _ if args.max_growth.is_some() && judged().all(|process| allowed(process).is_none()) => {
             cannot("no steps were found; give --max-growth per time (10M/h), or call leakline.step()")

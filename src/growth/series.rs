@@ -1,19 +1,16 @@
 //! The second pass: cuts each phase into windows and takes every site's floor in each.
 
 use super::history::HolderHistory;
-use super::loops;
 use super::phases::{Clock, Phase};
 use crate::replay::sites::{SiteId, Sites};
 use crate::replay::state::State;
 use crate::replay::survey::Process;
-use leakline_trace::{Account, Balance, Bytes, Checkpoint, Reason, Record, Space, StackId, VARIANCE_UNIT};
+use crate::thresholds::{LEAST_SECONDS, WINDOWS};
+use leakline_trace::{Account, Balance, Bytes, Checkpoint, MappedFiles, Reason, Record, Space, StackId, VARIANCE_UNIT};
 use rustc_hash::FxHashMap;
 use std::collections::BTreeMap;
 
-const WINDOWS: u64 = 120;
-/// Without steps, Python must work for this long, or serve this many calls of a model, to be judged.
-const LEAST_SECONDS: f64 = 1.0;
-const LEAST_REQUESTS: u64 = 200;
+pub(crate) type SiteKey = (Space, SiteId);
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
 pub enum Subject {
@@ -27,6 +24,28 @@ pub enum Subject {
     Copied,
     /// What NVML shows beyond all that the hooks know of.
     Remainder(u8),
+}
+
+/// What is followed besides the subjects.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
+pub(crate) enum Total {
+    /// The floor of all its sites together, which is more than the sum of their floors.
+    Space(Space),
+    /// Their number.
+    Threads,
+    /// The bytes of the files or shared memory that a stack has mapped.
+    Mapped(StackId),
+}
+
+/// What a site's floors leave out.
+#[derive(Clone, Copy, Default)]
+pub(crate) struct Edges {
+    /// The fewest blocks in the first window and in the last.
+    pub first_count: u64,
+    pub last_count: u64,
+    /// The most bytes at a checkpoint: from the last window to just past the phase, and ever.
+    pub closing: f64,
+    pub highest: f64,
 }
 
 #[derive(Clone, Copy, Debug, Default)]
@@ -60,8 +79,13 @@ pub struct PhaseSeries {
     pub sample_bytes: Bytes,
     /// Whether it did enough work to be judged without steps.
     pub is_sustained: bool,
+    pub(crate) totals: BTreeMap<Total, Vec<Point>>,
+    pub(crate) edges: FxHashMap<SiteKey, Edges>,
+    /// Where it begins and ends on its clock.
+    pub(crate) span: (f64, f64),
     /// The least so far in the last window.
     open: FxHashMap<Subject, Point>,
+    open_totals: FxHashMap<Total, Point>,
     window: Option<u64>,
     previous: Window,
 }
@@ -81,7 +105,7 @@ pub struct SiteFacts {
     /// The highest floor's worth of blocks.
     pub count: u64,
     pub import: bool,
-    last_rise: u64,
+    pub(crate) last_rise: u64,
 }
 
 #[derive(Default)]
@@ -99,13 +123,21 @@ pub struct Growth {
     pub holders: HolderHistory,
     /// At the end.
     pub state: State,
+    /// Each with its latest bytes and its highest count.
+    pub(crate) mapped: BTreeMap<StackId, MappedFiles>,
+    threads: u32,
     first_inherited: Option<Bytes>,
     climbs: FxHashMap<Account, Climb>,
 }
 
 pub fn collect(process: &Process, phases: Vec<Phase>, sites: &mut Sites) -> Growth {
-    let series = |phase| PhaseSeries {
+    let spans = spans(process, &phases);
+    let series = |(phase, span)| PhaseSeries {
         phase,
+        span,
+        totals: BTreeMap::new(),
+        edges: FxHashMap::default(),
+        open_totals: FxHashMap::default(),
         windows: Vec::new(),
         floors: BTreeMap::new(),
         sample_bytes: 0,
@@ -115,10 +147,12 @@ pub fn collect(process: &Process, phases: Vec<Phase>, sites: &mut Sites) -> Grow
         previous: Window::default(),
     };
     let mut growth = Growth {
-        phases: phases.into_iter().map(series).collect(),
+        phases: phases.into_iter().zip(spans).map(series).collect(),
         sites: FxHashMap::default(),
         holders: HolderHistory::default(),
         state: State::default(),
+        mapped: BTreeMap::new(),
+        threads: 0,
         first_inherited: None,
         climbs: FxHashMap::default(),
     };
@@ -126,18 +160,56 @@ pub fn collect(process: &Process, phases: Vec<Phase>, sites: &mut Sites) -> Grow
         Record::Checkpoint(checkpoint) => {
             let changed = growth.update_sites(checkpoint, process, sites);
             growth.state.apply(&record);
-            growth.update_phases(&changed, checkpoint.sample_bytes);
+            growth.update_phases(process, &changed, checkpoint.sample_bytes);
         }
         Record::Census(census) => growth.holders.add(census, &growth.state, process, sites),
+        Record::Vitals(vitals) => growth.threads = vitals.threads,
+        Record::MappedFiles(files) => {
+            let most = growth.mapped.get(&files.stack).map_or(0, |known| known.count).max(files.count);
+            growth.mapped.insert(files.stack, MappedFiles { count: most, ..files.clone() });
+        }
         _ => growth.state.apply(&record),
     });
     for series in &mut growth.phases {
         series.close_window();
-        let phase = &series.phase;
-        series.is_sustained = series.seconds() >= LEAST_SECONDS
-            || phase.steps().is_none() && loops::requests(process, phase.start, phase.end) >= LEAST_REQUESTS;
+        series.is_sustained =
+            process.busy_between(series.phase.start.checkpoint, series.phase.end.checkpoint) >= LEAST_SECONDS;
     }
     growth
+}
+
+fn place(process: &Process, phase: &Phase, state: &State) -> f64 {
+    match phase.clock {
+        Clock::Work => process.busy_between(0, state.checkpoints),
+        _ => phase.position(state) as f64,
+    }
+}
+
+/// A phase that was narrowed needs a pass of its own, to find the steps at its ends.
+fn spans(process: &Process, phases: &[Phase]) -> Vec<(f64, f64)> {
+    let whole = |phase: &Phase| match &phase.clock {
+        Clock::Explicit(steps) => (process.steps.start, process.steps.end, *steps),
+        Clock::Loop(found) => (found.activity.start, found.activity.end, found.count),
+        Clock::Work => (phase.start, phase.end, 0),
+    };
+    let (mut spans, mut cuts) = (Vec::new(), Vec::new());
+    for (index, phase) in phases.iter().enumerate() {
+        let (start, end, steps) = whole(phase);
+        let busy = [start, end].map(|at| process.busy_between(0, at.checkpoint));
+        spans.push(if phase.steps().is_some() { [0.0, steps as f64] } else { busy });
+        let ends = [(0, phase.start, start), (1, phase.end, end)].into_iter();
+        cuts.extend(ends.filter(|end| end.1.checkpoint != end.2.checkpoint).map(|(side, at, _)| (index, side, at)));
+    }
+    if !cuts.is_empty() {
+        let mut state = State::default();
+        process.file.read(|record| {
+            state.apply(&record);
+            for &(index, side, _) in cuts.iter().filter(|cut| cut.2.checkpoint == state.checkpoints) {
+                spans[index][side] = place(process, &phases[index], &state);
+            }
+        });
+    }
+    spans.into_iter().map(Into::into).collect()
 }
 
 impl Growth {
@@ -201,63 +273,130 @@ impl Growth {
         gauges
     }
 
-    fn update_phases(&mut self, changed: &[(Space, SiteId)], sample_bytes: Bytes) {
-        let gauges = self.gauges();
-        let point = |facts: &SiteFacts| Point {
-            floor: facts.floor as f64,
-            variance: facts.last.variance as f64 * VARIANCE_UNIT,
-            exact: facts.exact_floor as f64,
-        };
+    /// The floors of whole spaces, which change within a window, and the readings, which do not.
+    fn totals(&self, process: &Process) -> BTreeMap<Total, Bytes> {
+        let mut totals =
+            BTreeMap::from_iter(self.mapped.values().map(|files| (Total::Mapped(files.stack), files.bytes)));
+        totals.insert(Total::Threads, self.threads.into());
+        for (&space, level) in &self.state.levels {
+            if let Some(total) = process.shown_as(space).map(|space| totals.entry(Total::Space(space)).or_default()) {
+                *total = total.saturating_add(level.floor);
+            }
+        }
+        totals
+    }
+
+    fn update_phases(&mut self, process: &Process, changed: &[SiteKey], sample_bytes: Bytes) {
+        let (gauges, totals, now) = (self.gauges(), self.totals(process), self.state.checkpoints);
         for series in &mut self.phases {
-            let phase = &series.phase;
-            let here = Window { x: phase.position(&self.state) as f64, seconds: self.state.time as f64 / 1e9 };
+            let (start, end) = (series.phase.start.checkpoint, series.phase.end.checkpoint);
+            let here = Window { x: place(process, &series.phase, &self.state), seconds: self.state.time as f64 / 1e9 };
             let begun = std::mem::replace(&mut series.previous, here);
-            if !(phase.start.checkpoint + 1..=phase.end.checkpoint).contains(&self.state.checkpoints) || begun.x == 0.0
-            {
-                continue;
+            let has_begun = now > start && (begun.x > 0.0 || series.phase.steps().is_none());
+            if has_begun && now <= end {
+                series.sample_bytes = series.sample_bytes.max(sample_bytes);
+                if series.opens_window(begun) {
+                    series.open.extend(gauges.iter().map(|&(subject, bytes)| (subject, Point::exactly(bytes as f64))));
+                    series
+                        .open_totals
+                        .extend(totals.iter().map(|(&total, &bytes)| (total, Point::exactly(bytes as f64))));
+                    self.sites.iter().for_each(|(&key, facts)| series.open_site(key, facts));
+                }
+                changed.iter().for_each(|key| series.lower_site(*key, &self.sites[key]));
+                for (total, least) in &mut series.open_totals {
+                    *least = Point::exactly(least.floor.min(totals[total] as f64));
+                }
             }
-            let (from, to) = match phase.clock {
-                Clock::Work => (phase.start.work as f64, phase.end.work as f64),
-                _ => (0.0, phase.steps().unwrap_or(0) as f64),
-            };
-            let window = (((begun.x - from) / (to - from).max(1.0)).clamp(0.0, 1.0) * WINDOWS as f64) as u64;
-            series.sample_bytes = series.sample_bytes.max(sample_bytes);
-            if Some(window) > series.window {
-                series.close_window();
-                series.window = Some(window);
-                series.windows.push(begun);
-                let live = self.sites.iter().filter(|(_, facts)| facts.floor > 0);
-                series.open.extend(live.map(|(&(space, site), facts)| (Subject::Site(space, site), point(facts))));
-                series.open.extend(gauges.iter().map(|&(subject, bytes)| (subject, Point::exactly(bytes as f64))));
-            }
-            for &(space, site) in changed {
-                if let Some(least) = series.open.get_mut(&Subject::Site(space, site)) {
-                    let now = point(&self.sites[&(space, site)]);
-                    *least = Point {
-                        floor: least.floor.min(now.floor),
-                        variance: least.variance.min(now.variance),
-                        exact: least.exact.min(now.exact),
-                    };
+            if has_begun && now <= end + 1 {
+                for key in changed {
+                    let (edges, bytes) = (series.edges.entry(*key).or_default(), self.sites[key].last.bytes as f64);
+                    (edges.closing, edges.highest) = (edges.closing.max(bytes), edges.highest.max(bytes));
                 }
             }
         }
     }
 }
 
+impl SiteFacts {
+    fn point(&self) -> Point {
+        let variance = self.last.variance as f64 * VARIANCE_UNIT;
+        Point { floor: self.floor as f64, variance, exact: self.exact_floor as f64 }
+    }
+}
+
 impl PhaseSeries {
-    /// Without steps, the longest window is left out: it holds the imports.
+    /// Without steps, only the seconds that it was busy.
     pub fn seconds(&self) -> f64 {
-        let lengths = || self.windows.windows(2).map(|pair| pair[1].seconds - pair[0].seconds);
-        lengths().sum::<f64>() - if self.phase.steps().is_none() { lengths().fold(0.0, f64::max) } else { 0.0 }
+        let ends = self.windows.first().zip(self.windows.last());
+        self.steps().map_or(self.length(), |_| ends.map_or(0.0, |(first, last)| last.seconds - first.seconds))
+    }
+
+    /// On its clock.
+    pub(crate) fn length(&self) -> f64 {
+        (self.span.1 - self.span.0).max(0.0)
+    }
+
+    /// Those within `--from` and `--to`.
+    pub(crate) fn steps(&self) -> Option<u64> {
+        self.phase.steps().map(|_| self.length() as u64)
+    }
+
+    fn opens_window(&mut self, begun: Window) -> bool {
+        let share = (begun.x - self.span.0) / self.length().max(f64::MIN_POSITIVE);
+        let window = Some((share.clamp(0.0, 1.0) * WINDOWS as f64) as u64);
+        let is_new = window > self.window;
+        if is_new {
+            self.close_window();
+            self.window = window;
+            self.windows.push(begun);
+        }
+        is_new
+    }
+
+    fn open_site(&mut self, key: SiteKey, facts: &SiteFacts) {
+        if facts.floor > 0 {
+            self.open.insert(Subject::Site(key.0, key.1), facts.point());
+            self.edges.entry(key).or_default();
+        }
+        if let Some(edges) = self.edges.get_mut(&key) {
+            let bytes = facts.last.bytes as f64;
+            *edges =
+                Edges { last_count: facts.last.count, closing: bytes, highest: edges.highest.max(bytes), ..*edges };
+            edges.first_count = if self.windows.len() == 1 { facts.last.count } else { edges.first_count };
+        }
+    }
+
+    fn lower_site(&mut self, key: SiteKey, facts: &SiteFacts) {
+        let Some((least, edges)) = self.open.get_mut(&Subject::Site(key.0, key.1)).zip(self.edges.get_mut(&key)) else {
+            return;
+        };
+        let now = facts.point();
+        *least = Point {
+            floor: least.floor.min(now.floor),
+            variance: least.variance.min(now.variance),
+            exact: least.exact.min(now.exact),
+        };
+        edges.last_count = edges.last_count.min(facts.last.count);
+        edges.first_count = if self.windows.len() == 1 { edges.last_count } else { edges.first_count };
     }
 
     fn close_window(&mut self) {
         let count = self.windows.len();
-        for (subject, point) in self.open.drain().filter(|(_, point)| point.floor > 0.0) {
-            // A gauge that starts late has not risen from nothing.
-            let before = if matches!(subject, Subject::Site(..)) { Point::default() } else { point };
-            self.floors.entry(subject).or_insert_with(|| vec![before; count - 1]).push(point);
-        }
-        self.floors.values_mut().for_each(|points| points.resize(count, Point::default()));
+        close(&mut self.open, &mut self.floors, count, |subject| matches!(subject, Subject::Site(..)));
+        close(&mut self.open_totals, &mut self.totals, count, |total| total != Total::Threads);
     }
+}
+
+/// A gauge that starts late has not risen from nothing, as allocations have.
+fn close<Key: Ord + Copy>(
+    open: &mut FxHashMap<Key, Point>,
+    floors: &mut BTreeMap<Key, Vec<Point>>,
+    count: usize,
+    starts_empty: fn(Key) -> bool,
+) {
+    for (key, point) in open.drain().filter(|(_, point)| point.floor > 0.0) {
+        let before = if starts_empty(key) { Point::default() } else { point };
+        floors.entry(key).or_insert_with(|| vec![before; count - 1]).push(point);
+    }
+    floors.values_mut().for_each(|points| points.resize(count, Point::default()));
 }

@@ -26,26 +26,50 @@ pub fn growth(report: &Report, finding: &Finding) -> String {
 /// The process that says most about the verdict, as an index.
 pub fn subject(report: &Report) -> usize {
     let leaking = report.findings.first().filter(|finding| finding.is_leak).map(|finding| finding.process);
-    let weight =
-        |&index: &usize| (report.processes[index].verdict == report.verdict, report.processes[index].peak_bytes());
+    let reason = |undecided: &Option<Undecided>| undecided.as_ref().map(|undecided| undecided.reason.clone());
+    let weight = |&index: &usize| {
+        let process = &report.processes[index];
+        (
+            process.verdict == report.verdict,
+            reason(&process.undecided) == reason(&report.undecided),
+            process.peak_bytes(),
+        )
+    };
     leaking.or_else(|| (0..report.processes.len()).max_by_key(weight)).unwrap_or(0)
 }
 
+pub(crate) fn span(process: &ProcessReport) -> String {
+    process.steps.map_or_else(|| duration(process.judged_seconds), |steps| plural(steps, "step"))
+}
+
 pub fn verdict(report: &Report) -> (Tone, &'static str, String) {
-    let process = &report.processes[subject(report)];
-    let span = process.steps.map_or_else(|| duration(process.judged_seconds), |steps| plural(steps, "step"));
-    match (report.verdict, process.steps) {
-        (Verdict::Leak, _) => (Tone::Bad, "LEAK", growth(report, &report.findings[0])),
-        (Verdict::NoLeak, _) => (Tone::Good, "NO LEAK", format!("nothing keeps growing over {span}")),
-        (_, Some(_)) => (Tone::Unsure, "TOO SHORT", format!("{span} cannot tell a leak from a warm-up")),
-        (_, None) => (Tone::Unsure, "TOO SHORT", "no loop or sustained work to judge by".to_owned()),
+    let span = span(&report.processes[subject(report)]);
+    match (report.verdict, &report.undecided, report.casualty()) {
+        (Verdict::Leak, ..) => (Tone::Bad, "LEAK", growth(report, &report.findings[0])),
+        (_, Some(undecided), _) => (Tone::Unsure, "UNDECIDED", undecided.reason.clone()),
+        (_, _, Some(dead)) => {
+            let cause = dead.crash.as_deref().filter(|_| dead.oom.is_none()).unwrap_or("out-of-memory");
+            (Tone::Bad, "DIED", format!("of {cause}; nothing had kept growing over {span}"))
+        }
+        _ => (Tone::Good, "NO LEAK", format!("nothing keeps growing over {span}")),
     }
+}
+
+/// What a verdict of no leak rules out.
+pub(crate) fn power(process: &ProcessReport) -> Option<String> {
+    let unit = if process.steps.is_some() { "step" } else { "second" };
+    let least = |space: &SpaceReport| space.detectable_bytes_per_step.or(space.detectable_bytes_per_second);
+    let coarsest = process.spaces.iter().filter_map(least).max()?;
+    let tensors = process.spaces.iter().filter(|space| space.name != "heap").filter_map(least).max();
+    let finer = tensors.filter(|&bytes| bytes < coarsest).map(|bytes| format!(" (in tensors, {})", size(bytes)));
+    Some(format!("nothing above {} a {unit} would have been missed{}", size(coarsest), finer.unwrap_or_default()))
 }
 
 /// The line, or what is known in its place.
 pub fn origin(finding: &Finding) -> String {
     match finding.kind {
         _ if finding.site != Frame::default() => words::quoted(&finding.site, finding.source.as_ref()),
+        _ if finding.what.is_some() => finding.what.clone().unwrap_or_default(),
         Kind::Fragmentation if finding.is_leak => {
             "RSS grows while live bytes stay flat: malloc fragmentation".to_owned()
         }

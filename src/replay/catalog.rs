@@ -62,6 +62,12 @@ impl Catalog {
         self.stacks.get(&id).copied().unwrap_or_default()
     }
 
+    /// The frame by which the recorder follows loops: the innermost Python frame, if there is one.
+    pub(crate) fn leaf(&self, id: StackId) -> NodeId {
+        let (python, native) = self.stack(id);
+        if python == NodeId::NONE { native } else { python }
+    }
+
     /// From `leaf` outwards: each frame with the node of its caller.
     pub fn chain(&self, leaf: NodeId) -> impl Iterator<Item = (NodeId, Frame)> + Clone {
         std::iter::successors(self.nodes.get(&leaf), |(parent, _)| self.nodes.get(parent)).copied().take(MAX_DEPTH)

@@ -1,10 +1,10 @@
 //! The program's loops, put together from the places that its threads kept coming back to.
 
 use super::catalog::{Catalog, PythonFrame};
-use super::phases::LEAST_STEPS;
 use super::survey::{Activity, Position, Process};
+use crate::thresholds::LEAST_STEPS;
 use leakline_trace::origin::Origin;
-use leakline_trace::{Frame, LoopStatement, NodeId, Turns};
+use leakline_trace::{CodeId, Frame, LoopStatement, NodeId, Turns};
 use rustc_hash::FxHashSet;
 use std::collections::BTreeMap;
 
@@ -32,11 +32,11 @@ pub struct Loop {
 #[derive(Clone, Copy, PartialEq)]
 pub enum Role {
     Ordinary,
-    /// A comprehension, or a function that is called over and over: the step only if it calls a model.
+    /// A comprehension, or a function that is called over and over.
     Implicit,
     /// Inside a model, an optimizer or a loader: part of a step, never the step.
     Internal,
-    /// The standard library handing out requests, and whatever it calls.
+    /// The standard library or a server handing out requests. Its turns are the calls of their handler.
     Server,
 }
 
@@ -59,7 +59,7 @@ fn context(catalog: &Catalog, node: NodeId) -> Option<(NodeId, bool, u32)> {
 fn role(catalog: &Catalog, owner: NodeId, statement: Option<&LoopStatement>, is_callback: bool) -> Role {
     // A forked worker has its parent's frames beneath its own, and a notebook cell its kernel's.
     let mut ended = false;
-    let mut frames = catalog
+    let frames = catalog
         .python_frames(owner)
         .take_while(|frame| {
             !std::mem::replace(&mut ended, ["<module>", "_worker_loop", "_bootstrap"].contains(&&*frame.code.function))
@@ -73,14 +73,10 @@ fn role(catalog: &Catalog, owner: NodeId, statement: Option<&LoopStatement>, is_
             || ["optim/", "autograd/", "utils/data/", "_dynamo/"].iter().any(|part| frame.code.is_in_torch(part))
                 && in_torch(frame)
     };
-    let serves = |frame: PythonFrame| {
-        ["/socketserver.py", "/concurrent/futures/thread.py", "/anyio/", "/uvicorn/"]
-            .iter()
-            .any(|part| frame.code.file.contains(part))
-    };
+    let serves = ["/anyio/", "/uvicorn/", "/gevent/"].iter().any(|part| own.code.file.contains(part));
     if in_torch(&own) || frames.clone().any(|frame| is_step_part(&frame)) {
         Role::Internal
-    } else if own.code.origin == Origin::Platform && !own.code.is_in_torch("") || frames.any(serves) {
+    } else if own.code.origin == Origin::Platform && !own.code.is_in_torch("") || serves {
         Role::Server
     } else if is_callback
         || statement.is_some_and(|statement| {
@@ -117,13 +113,13 @@ pub fn of(process: &Process) -> Vec<Loop> {
             Frame::Python { .. } => false,
         };
         let unquoted = !catalog.python_frames(head).any(|frame| catalog.source(&frame.code.file, frame.line).is_some());
-        // `map` or a library's optimizer can call a function of the user's with no loop in sight.
-        let is_callback = statement.is_none()
-            && !unquoted
-            && visits >= LEAST_STEPS
-            && catalog.python_frames(head).next().is_some_and(|frame| frame.code.origin == Origin::User);
+        let is_users = catalog.python_frames(head).next().is_some_and(|frame| frame.code.origin == Origin::User);
+        // A greenlet's function has no caller in sight, so its calls look like repeats.
+        let stands_alone = is_users && !catalog.python_frames(head).any(|frame| frame.code.function == "<module>");
         let least_repeats = if layer_callers.contains(&head) { MOST_LAYERS } else { 8 };
-        let counts_repeats = repeats / least_repeats >= visits && (statement.is_some() || unquoted);
+        let counts_repeats = repeats / least_repeats >= visits && (statement.is_some() || unquoted || stands_alone);
+        // `map` or a library's optimizer can call a function of the user's with no loop in sight.
+        let is_callback = statement.is_none() && is_users && count(activity.turns, counts_repeats) >= LEAST_STEPS;
         let found = Loop {
             head,
             counts_repeats,
@@ -140,16 +136,20 @@ pub fn of(process: &Process) -> Vec<Loop> {
             calls_model: false,
             calls_backward: false,
         };
-        let key = (context(catalog, owner), statement.as_ref().map(|statement| statement.first_line));
+        let key = (context(catalog, owner), statement.as_ref().map(|own| (own.first_line, own.last_line, &own.text)));
         if found.count >= 3 && (statement.is_some() || unquoted || is_callback) {
             loops.entry(key).or_insert_with(Vec::new).push(Head {
                 depth: catalog.chain(head).count(),
                 conditional: *conditional,
+                reads_iterator: matches!(catalog.nodes.get(&head), Some((_, Frame::Python { position, .. })) if position % 2 == 1),
                 found,
             });
         }
     }
-    let mut loops: Vec<Loop> = loops.into_values().filter_map(choose_head).collect();
+    let mut loops: Vec<Loop> = loops
+        .into_values()
+        .filter_map(|heads| by_handler(catalog, &heads).or_else(|| by_iterator_or_order(heads)))
+        .collect();
     loops.sort_by_key(|found| (found.depth, std::cmp::Reverse(found.lines()), found.head));
     loops.truncate(MAX_LOOPS);
     mark_model_calls(catalog, &mut loops);
@@ -169,7 +169,42 @@ pub fn requests(process: &Process, start: Position, end: Position) -> u64 {
 struct Head {
     depth: usize,
     conditional: bool,
+    /// Its count is read from the loop's iterator, and not from the order of the stacks.
+    reads_iterator: bool,
     found: Loop,
+}
+
+/// The outermost function of the user's in a chain, above module level.
+pub(crate) fn handler(catalog: &Catalog, node: NodeId) -> Option<CodeId> {
+    let frames = catalog.python_frames(node).skip_while(|frame| frame.code.origin != Origin::User);
+    frames
+        .take_while(|frame| frame.code.origin == Origin::User)
+        .last()
+        .filter(|frame| frame.code.function != "<module>")
+        .map(|frame| frame.code_id)
+}
+
+/// Requests interleave, so arrivals alone miss some. Each call passes every unconditional place at least once.
+fn by_handler(catalog: &Catalog, heads: &[Head]) -> Option<Loop> {
+    let mut fewest = BTreeMap::<CodeId, Loop>::new();
+    for head in heads.iter().filter(|head| head.found.role == Role::Server && !head.conditional) {
+        let Some(code) = handler(catalog, head.found.head) else { continue };
+        let calls = count(head.found.activity.turns, true);
+        if fewest.get(&code).is_none_or(|known| calls < known.count) {
+            fewest.insert(code, Loop { count: calls, counts_repeats: true, ..head.found.clone() });
+        }
+    }
+    fewest.into_values().max_by_key(|found| found.count)
+}
+
+/// An iterator never overcounts, but misses the turns before its first reading and after its last.
+fn by_iterator_or_order(heads: Vec<Head>) -> Option<Loop> {
+    let (read, ordered): (Vec<_>, Vec<_>) = heads.into_iter().partition(|head| head.reads_iterator);
+    let Some(read) = read.into_iter().next() else { return choose_head(ordered) };
+    let least = read.found.count;
+    let is_own_frame = |found: &Loop| found.head == found.owner && !found.counts_repeats;
+    let is_better = |found: &Loop| found.count >= least && (found.count - least <= least / 4 || is_own_frame(found));
+    choose_head(ordered).filter(is_better).or(Some(read.found))
 }
 
 /// Two places that every turn passes show every turn. Until a frame has two, the turns may show only

@@ -1,10 +1,12 @@
 //! From files back to what was live when. Every pass streams, so memory follows the live set.
 
+mod busy;
 pub mod catalog;
 pub mod files;
 pub(crate) mod identity;
 pub mod loops;
 pub mod moment;
+pub(crate) mod nests;
 pub mod phases;
 pub mod progress;
 pub mod sites;

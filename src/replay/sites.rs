@@ -70,6 +70,12 @@ impl<'a> Sites<'a> {
         }
     }
 
+    /// Whether it is code of the user's that has a line or a name to look up.
+    pub(crate) fn is_readable(&self, id: SiteId) -> bool {
+        let is_named = |frame: &Frame| frame.function.as_ref().is_some_and(|name| !name.contains("+0x"));
+        matches!(&self.sites[id.0], Site::Known(frame) if frame.user && (frame.line.is_some() || is_named(frame)))
+    }
+
     pub fn frame_at(&self, node: NodeId) -> Frame {
         let native = || self.addresses(node).next().and_then(|(module, offset, _)| self.native(module, offset).pop());
         self.catalog.python_frames(node).next().map(|frame| self.python(&frame)).or_else(native).unwrap_or_default()

@@ -1,5 +1,6 @@
 //! The first pass over a process: who it was, how it ended, and what later passes need to know ahead.
 
+use super::busy::{BusyClock, Interval};
 use super::catalog::Catalog;
 use super::files::ProcessFile;
 use indicatif::ProgressBar;
@@ -60,6 +61,9 @@ pub struct Process {
     /// What its parent saw of its end.
     pub witnessed: Option<ChildEnded>,
     pub damage: Option<String>,
+    /// The last reading.
+    pub vitals: Vitals,
+    busy: BusyClock,
 }
 
 impl Activity {
@@ -94,6 +98,8 @@ impl Process {
             ending: None,
             witnessed: None,
             damage: None,
+            vitals: Vitals::default(),
+            busy: BusyClock::default(),
         }
     }
 
@@ -126,6 +132,10 @@ impl Process {
                 (summary.peak, summary.peak_time) = (summary.peak.max(peak.bytes), peak.time);
             }
             Some(Record::Host(gauge)) => self.host = Some(gauge),
+            Some(Record::Vitals(vitals)) => {
+                self.busy.processor(self.host.map_or(0, |gauge| gauge.time), vitals.processor);
+                self.vitals = vitals;
+            }
             Some(Record::Device(info)) => drop(self.devices.insert(info.device, info)),
             Some(Record::Failure(failure)) => self.failure = Some((failure, self.last)),
             Some(Record::Uncaught(name)) => self.uncaught = Some(name),
@@ -149,6 +159,9 @@ impl Process {
         self.last = Position { checkpoint: previous.checkpoint + 1, time, work };
         self.first = if work == 0 { self.last } else { self.first };
         self.ending = None;
+        let imports = |row: &Row| row.balance.bytes > row.floor && self.catalog.is_import(row.account.stack);
+        let is_importing = checkpoint.rows.iter().any(imports);
+        self.busy.checkpoint(Interval { nanos: time - previous.time, allocations: work - previous.work, is_importing });
         self.steps.advance(Turns { visits: checkpoint.steps, repeats: 0 }, previous);
         for (node, turns) in checkpoint.turns {
             self.loops.entry(node).and_modify(|(_, activity)| activity.advance(turns, previous));
@@ -163,6 +176,11 @@ impl Process {
         }
     }
 
+    /// The seconds between two checkpoints that were spent computing or allocating.
+    pub(crate) fn busy_between(&self, from: u64, to: u64) -> f64 {
+        (self.busy.at(to) - self.busy.at(from)).max(0.0)
+    }
+
     /// The space in which users see a pool's blocks. Where tensors were not reported, each segment is one.
     pub fn space_of(&self, pool: Pool) -> Option<Space> {
         match pool.space() {
@@ -172,15 +190,18 @@ impl Process {
         }
     }
 
+    pub(crate) fn shown_as(&self, space: Space) -> Option<Space> {
+        match space {
+            Space::Segments(device) => self.space_of(Pool::Segment(device)),
+            space => Some(space).filter(|&space| space != Space::Arenas),
+        }
+    }
+
     /// The spaces that users see, with their figures.
     pub fn visible_spaces(&self) -> BTreeMap<Space, SpaceSummary> {
         let mut visible = BTreeMap::<Space, SpaceSummary>::new();
         for (&space, summary) in &self.spaces {
-            let shown = match space {
-                Space::Segments(device) => self.space_of(Pool::Segment(device)),
-                space => Some(space).filter(|&space| space != Space::Arenas),
-            };
-            if let Some(total) = shown.map(|space| visible.entry(space).or_default()) {
+            if let Some(total) = self.shown_as(space).map(|space| visible.entry(space).or_default()) {
                 total.peak_time = if summary.peak > total.peak { summary.peak_time } else { total.peak_time };
                 total.peak = total.peak.saturating_add(summary.peak);
                 total.level.bytes = total.level.bytes.saturating_add(summary.level.bytes);

@@ -21,7 +21,7 @@ fn variable(finding: &Finding) -> Option<&str> {
 }
 
 fn same_line(a: &Finding, b: &Finding) -> bool {
-    a.site == b.site && a.kind == b.kind
+    a.site == b.site && a.kind == b.kind && a.what.is_some() == b.what.is_some()
 }
 
 impl Grouper<'_> {
@@ -43,7 +43,8 @@ impl Grouper<'_> {
     }
 
     pub fn not_leaks(&self) -> Vec<Group> {
-        let harmless = (0..self.findings.len()).filter(|&index| !self.findings[index].is_leak);
+        let is_excused = |finding: &Finding| !finding.is_leak && !finding.is_rest && finding.undecided.is_none();
+        let harmless = (0..self.findings.len()).filter(|&index| is_excused(&self.findings[index]));
         self.merge(harmless.map(|index| vec![index]).collect())
     }
 

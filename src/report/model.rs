@@ -7,13 +7,15 @@ use crate::reconcile::host::HostSum;
 pub use crate::replay::identity::{Identity, SCHEMA};
 use crate::replay::sites::Frame;
 use crate::replay::survey::Process;
-use leakline_trace::Bytes;
+use leakline_trace::{Bytes, StackId};
 use serde::Serialize;
 
 #[derive(Serialize)]
 pub struct Report {
     pub schema: u32,
     pub verdict: Verdict,
+    /// Given when the verdict is `TooShort`.
+    pub undecided: Option<Undecided>,
     pub partial: bool,
     /// Of the reasons for `partial`, a file that is cut or corrupt.
     pub damaged: bool,
@@ -77,12 +79,22 @@ pub enum Verdict {
     TooShort,
 }
 
+#[derive(Clone, Serialize)]
+pub struct Undecided {
+    pub reason: String,
+    /// What would settle it.
+    pub advice: String,
+}
+
 #[derive(Serialize)]
 pub struct ProcessReport {
     #[serde(flatten)]
     pub identity: Identity,
     pub verdict: Verdict,
+    pub undecided: Option<Undecided>,
     pub ended: String,
+    /// The signal or exception that cut it short. Stopping it on purpose is no crash.
+    pub crash: Option<String>,
     pub seconds: f64,
     pub exact: bool,
     pub steps: Option<u64>,
@@ -94,11 +106,17 @@ pub struct ProcessReport {
     /// The least growth over that stretch that sampling would have shown.
     pub resolution_bytes: Bytes,
     pub lost_events: u64,
+    /// Its records were lost, capped or damaged.
+    pub is_incomplete: bool,
     pub oom: Option<OutOfMemory>,
     /// Refused allocations that it lived through.
     pub survived_ooms: u64,
     pub marks: std::collections::BTreeMap<String, u64>,
     pub spaces: Vec<SpaceReport>,
+    /// The rise of RSS, less mapped files, and what is left of it after the host's spaces' `growth_bytes`.
+    /// That is negative where blocks were never touched.
+    pub rss_growth_bytes: Option<Bytes>,
+    pub rss_growth_beyond_spaces_bytes: Option<i64>,
     pub devices: Vec<DeviceSum>,
     #[serde(rename = "host_memory")]
     pub host: HostSum,
@@ -110,6 +128,13 @@ pub struct SpaceReport {
     pub peak_bytes: Bytes,
     pub final_bytes: Bytes,
     pub allocations: u64,
+    /// The rise of its floor since start-up. Its findings' `growth_bytes` add up to it.
+    pub growth_bytes: Bytes,
+    /// The slowest steady leak that would have been found.
+    pub detectable_bytes_per_step: Option<u64>,
+    pub detectable_bytes_per_second: Option<u64>,
+    /// Mapped but never touched, and so in none of these figures.
+    pub untouched_bytes: Bytes,
     /// All its leaks together.
     pub leak_bytes_per_step: Option<u64>,
     pub leak_bytes_per_second: Option<u64>,
@@ -167,12 +192,22 @@ pub struct Finding {
     pub space: String,
     pub is_leak: bool,
     pub kind: Kind,
+    /// Given for growth that is neither a leak nor excused.
+    pub undecided: Option<Undecided>,
+    /// What it is, where a line does not say.
+    pub what: Option<String>,
+    /// It stands for all of its space's sites that have no finding of their own.
+    pub is_rest: bool,
     pub site: Frame,
     pub source: Option<Source>,
     pub stack: Vec<Frame>,
     pub live_bytes: Bytes,
     /// How much of that came while it was watched; for a sawtooth, the height of a tooth.
     pub grown_bytes: Bytes,
+    /// Its part of its space's `growth_bytes`.
+    pub growth_bytes: Bytes,
+    /// How many times it rose, for growth that came in a few jumps or spells.
+    pub bursts: Option<u64>,
     pub count: Option<u64>,
     pub bytes_per_step: Option<u64>,
     pub bytes_per_second: Option<u64>,
@@ -186,6 +221,8 @@ pub struct Finding {
     pub advice: Option<String>,
     /// Its floor over time, as seconds and bytes.
     pub floor: Vec<(f64, Bytes)>,
+    #[serde(skip)]
+    pub main_stack: StackId,
 }
 
 impl Finding {

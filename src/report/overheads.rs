@@ -1,31 +1,34 @@
 //! Findings about memory that no live block accounts for: allocators' caches, fragmentation,
 //! copied pages, and growth that nothing explains.
 
-use super::findings::{Judge, LEAK_IN_ALL};
+use super::audit::{Audit, Case, Stretch};
 use super::model::{Finding, Holder, Kind, Source};
+use super::resources;
+use crate::growth::judge::Course;
 use crate::growth::series::{Growth, PhaseSeries, Point, Subject};
-use crate::growth::shape::{Shape, classify};
 use crate::reconcile::device::DeviceSum;
 use crate::replay::survey::Process;
+use crate::thresholds::{FEW, LEAK_IN_ALL, SETTLING_SECONDS};
 use leakline_trace::{Bytes, Space};
 
-/// Under a healthy loop, malloc's heap can swell by a third of the process before it settles round the
-/// loop's pattern of sizes. It does not go on for this long.
-const SETTLING_SECONDS: f64 = 60.0;
-
-pub fn of(judge: &Judge, found: &[Finding], devices: &[DeviceSum]) -> Vec<Finding> {
-    let phases = || judge.growth.phases.iter().filter(|series| judge.is_long_enough(series));
-    let mut findings: Vec<_> = phases()
-        .filter_map(|series| resident(judge, series, found))
-        .max_by_key(|finding| finding.is_leak)
-        .into_iter()
-        .collect();
-    findings.extend(phases().find_map(|series| copied(judge, series)));
+pub fn of(audit: &Audit, found: &[Finding], devices: &[DeviceSum]) -> Vec<Finding> {
+    let gravest = |judge: &dyn Fn(Stretch) -> Option<Finding>| {
+        // Outside the steps, a reading also moves with every library and kernel that is loaded.
+        let is_telling = |stretch: &Stretch, finding: &Finding| {
+            let is_main = std::ptr::eq(stretch.series, audit.main().series);
+            is_main && (audit.can_clear() || audit.death.is_some()) || finding.is_leak && finding.bursts.is_none()
+        };
+        let stretches = audit.stretches().rev().filter(|stretch| stretch.series.windows.len() > FEW);
+        let findings = stretches.filter_map(|stretch| judge(stretch).filter(|finding| is_telling(&stretch, finding)));
+        findings.max_by_key(|finding| finding.is_leak)
+    };
+    let mut findings = resources::of(audit);
+    let is_named = findings.iter().any(|finding| finding.is_leak);
+    findings.extend(gravest(&|stretch| resident(audit, stretch, found)).filter(|_| !is_named));
+    findings.extend(gravest(&|stretch| copied(audit, stretch)));
     for device in devices {
-        findings.extend(
-            phases().filter_map(|series| remainder(judge, series, device)).max_by_key(|finding| finding.is_leak),
-        );
-        findings.extend(cache(judge, device));
+        findings.extend(gravest(&|stretch| remainder(audit, stretch, device)));
+        findings.extend(cache(audit, device));
     }
     findings
 }
@@ -48,15 +51,16 @@ fn filled_by(series: &PhaseSeries, found: &[Finding]) -> usize {
     series.windows.partition_point(|window| window.seconds <= seconds).saturating_sub(1)
 }
 
-fn resident(judge: &Judge, series: &PhaseSeries, found: &[Finding]) -> Option<Finding> {
+fn resident(audit: &Audit, stretch: Stretch, found: &[Finding]) -> Option<Finding> {
+    let series = stretch.series;
     let (resident, tracked) = (series.floors.get(&Subject::Resident)?, series.floors.get(&Subject::Tracked));
     let (risen, explained) = (late_rise(series, Subject::Resident), late_rise(series, Subject::Tracked));
-    let trend = classify(&series.windows, resident);
+    let trend = stretch.judge(resident);
     // Where the hooks' blocks grow too, malloc's overhead on them is no finding of its own.
     let has_host_leak = found.iter().any(|finding| finding.is_leak && !finding.is_on_device());
     let beyond = risen - explained * if has_host_leak { 4.0 } else { 2.0 };
     // Malloc is asked seldom where asking is slow, but always at the end.
-    let at_end = judge.growth.state.host.and_then(|gauge| gauge.malloc_free).unwrap_or(0) as f64;
+    let at_end = audit.growth.state.host.and_then(|gauge| gauge.malloc_free).unwrap_or(0) as f64;
     let at_start = series.floors.get(&Subject::MallocFree).map_or(0.0, |points| points[points.len() / 3].floor);
     let by_malloc = late_rise(series, Subject::MallocFree).max(at_end - at_start) >= (risen - explained) / 2.0;
     // Kept blocks fragment the heap themselves. If they leak, they are what to fix; if they stop coming, so may this.
@@ -64,11 +68,11 @@ fn resident(judge: &Judge, series: &PhaseSeries, found: &[Finding]) -> Option<Fi
     // The first readings of RSS can date from the middle of the program's loading.
     let loaded = resident[resident.len() / 10].floor;
     let may_settle = by_malloc && (has_host_leak || unprovoked < loaded / 2.0 && series.seconds() < SETTLING_SECONDS);
-    let is_steady = matches!(trend.shape, Shape::Steady(_));
+    let is_steady = trend.pace().is_some();
     if beyond < LEAK_IN_ALL || !is_steady && !by_malloc {
         return None;
     }
-    let outline = judge.outline(series, Subject::Resident, &trend)?;
+    let outline = audit.outline(&Case::new(stretch, trend), resident)?;
     let part = |bytes: u64| (bytes as f64 * (risen - explained) / risen) as u64;
     let mut finding = Finding {
         space: "heap".to_owned(),
@@ -76,6 +80,7 @@ fn resident(judge: &Judge, series: &PhaseSeries, found: &[Finding]) -> Option<Fi
         is_leak: is_steady && !may_settle,
         live_bytes: part(trend.growth as u64),
         grown_bytes: part(trend.growth as u64),
+        growth_bytes: part(trend.growth as u64),
         bytes_per_step: outline.bytes_per_step.map(part),
         bytes_per_second: outline.bytes_per_second.map(part),
         estimated: true,
@@ -87,27 +92,29 @@ fn resident(judge: &Judge, series: &PhaseSeries, found: &[Finding]) -> Option<Fi
         && allocated - resident[0].floor > trend.growth / 2.0
     {
         (finding.kind, finding.is_leak, finding.limit_bytes) = (Kind::Bounded, false, Some(allocated as u64));
+        finding.growth_bytes = 0;
         finding.advice = Some("RSS rises as memory that was allocated earlier is first written to".to_owned());
     } else if !by_malloc {
-        finding.holders = judge.growth.holders.growing_containers().into_iter().take(3).map(Holder::from).collect();
+        finding.holders = audit.growth.holders.growing_containers().into_iter().take(3).map(Holder::from).collect();
     }
     Some(finding)
 }
 
-fn copied(judge: &Judge, series: &PhaseSeries) -> Option<Finding> {
-    let points = series.floors.get(&Subject::Copied)?;
-    let trend = classify(&series.windows, points);
-    let gradual = matches!(trend.shape, Shape::Steady(_) | Shape::LevelsOff { .. });
-    let finding = judge.outline(series, Subject::Copied, &trend).filter(|_| gradual && trend.growth >= LEAK_IN_ALL)?;
-    let still_shared = judge.growth.state.host.and_then(|gauge| gauge.inherited).unwrap_or(0);
+fn copied(audit: &Audit, stretch: Stretch) -> Option<Finding> {
+    let points = stretch.series.floors.get(&Subject::Copied)?;
+    let trend = stretch.judge(points);
+    let gradual = matches!(trend.course, Course::Rising(_) | Course::LevelledOff { .. });
+    let finding =
+        audit.outline(&Case::new(stretch, trend), points).filter(|_| gradual && trend.growth >= LEAK_IN_ALL)?;
+    let still_shared = audit.growth.state.host.and_then(|gauge| gauge.inherited).unwrap_or(0);
     let limit_bytes = Some(finding.live_bytes.saturating_add(still_shared));
     Some(Finding { space: "heap".to_owned(), kind: Kind::CopyOnWrite, estimated: true, limit_bytes, ..finding })
 }
 
-fn remainder(judge: &Judge, series: &PhaseSeries, device: &DeviceSum) -> Option<Finding> {
-    let subject = Subject::Remainder(device.device);
-    let trend = classify(&series.windows, series.floors.get(&subject)?);
-    let finding = judge.outline(series, subject, &trend).filter(|_| trend.growth >= LEAK_IN_ALL)?;
+fn remainder(audit: &Audit, stretch: Stretch, device: &DeviceSum) -> Option<Finding> {
+    let points = stretch.series.floors.get(&Subject::Remainder(device.device))?;
+    let trend = stretch.judge(points);
+    let finding = audit.outline(&Case::new(stretch, trend), points).filter(|_| trend.growth >= LEAK_IN_ALL)?;
     // Managed memory enters the remainder as it migrates, and its own lines are judged already.
     let is_leak = finding.kind == Kind::Minor && (device.managed_bytes as f64) < trend.growth / 2.0;
     Some(Finding {
@@ -121,7 +128,7 @@ fn remainder(judge: &Judge, series: &PhaseSeries, device: &DeviceSum) -> Option<
     })
 }
 
-fn cache(judge: &Judge, device: &DeviceSum) -> Vec<Finding> {
+fn cache(audit: &Audit, device: &DeviceSum) -> Vec<Finding> {
     let Some(cache) = &device.cache else { return Vec::new() };
     let finding = |kind, bytes| Finding {
         space: device.name.clone(),
@@ -132,8 +139,8 @@ fn cache(judge: &Judge, device: &DeviceSum) -> Vec<Finding> {
     };
     let mut pinned = finding(Kind::Fragmentation, cache.pinned_bytes);
     if let Some(pin) = cache.pinned_by.first() {
-        (pinned.site, pinned.stack) = (pin.site.clone(), judge.sites.stack(pin.stack));
-        pinned.source = Source::of(judge.process, &pin.site);
+        (pinned.site, pinned.stack) = (pin.site.clone(), audit.sites.stack(pin.stack));
+        pinned.source = Source::of(audit.process, &pin.site);
     }
     let matters =
         |finding: &Finding| finding.live_bytes as f64 >= LEAK_IN_ALL && finding.live_bytes >= device.tensor_bytes / 10;

@@ -1,6 +1,7 @@
 //! The trace format, specified in `docs/trace-format.md`, and the few conventions that the shim
 //! and the analyzer must agree on.
 
+pub mod activity;
 pub mod blocks;
 pub mod cgroup;
 pub mod decode;
@@ -9,10 +10,11 @@ pub mod origin;
 pub mod record;
 pub mod settings;
 
+pub use activity::{MappedFiles, Vitals};
 pub use record::*;
 
 pub const MAGIC: &[u8; 8] = b"LEAKLINE";
-pub const VERSION: u32 = 1;
+pub const VERSION: u32 = 2;
 /// The most that a chunk may hold once decompressed, which bounds the reader's buffers.
 pub const MAX_CHUNK_BYTES: usize = 32 << 20;
 

@@ -11,6 +11,8 @@ pub enum Origin {
 
 /// The file name of the frame that stands for all the library code that an `import` runs.
 pub const IMPORT_FILE: &str = "<import>";
+/// The file name of the frame that stands for the callers of a stack that the table had no room for.
+pub const SHORTENED_FILE: &str = "<frames left out>";
 
 fn installed_package(path: &str) -> Option<&str> {
     let after = ["/site-packages/", "/dist-packages/"].iter().find_map(|marker| Some(path.rsplit_once(marker)?.1))?;

@@ -105,6 +105,8 @@ data! {
         End { time: Nanos, ending: Ending },
         /// Opens a tail file, which continues a process file that holds this many checkpoints.
         Tail { checkpoints: u64, time: Nanos },
+        Vitals(crate::Vitals),
+        MappedFiles(crate::MappedFiles),
     }
 
     #[derive(Default)]

@@ -1,6 +1,7 @@
 //! From a call to an event: whether it is recorded, and under which stack.
 
 mod installed;
+pub mod progress;
 pub mod random;
 pub mod sampler;
 pub mod stack;

@@ -10,20 +10,33 @@ use leakline_trace::{Frame, NodeId, Pool, StackId};
 /// A statement that keeps allocating is looked at ever more seldom, so that its count lags by at most this part.
 const THINNING: u32 = 128;
 
-/// Whether a large block is one of a run from one statement, and due a look.
-#[inline]
-pub fn repeats(lane: &Lane, stack: StackId) -> bool {
-    let (leaf, (last, run)) = (table::stack(stack).python, lane.owner.0.repeated.get());
+/// One operator makes a few tensors, and one call into torch any number.
+const TENSORS_OF_A_CALL: u32 = 8;
+
+/// Whether an allocation is a reason to read the iterators: a sample, or one of a run from one statement.
+#[inline(always)]
+pub fn is_due(lane: &Lane, event: &Event) -> bool {
+    if event.precision != Precision::EXACT {
+        return event.precision.is_sampled();
+    }
+    let (leaf, (last, run)) = (table::stack(event.stack).python, lane.owner.0.repeated.get());
     let run = if leaf == last { run.saturating_add(1) } else { 0 };
     lane.owner.0.repeated.set((leaf, run));
-    run > 0 && run.is_multiple_of((run / THINNING).max(1).next_power_of_two())
+    let is_run = if event.pool == Pool::Heap { run > 0 } else { run >= TENSORS_OF_A_CALL && is_users(leaf) };
+    is_run && run.is_multiple_of((run / THINNING).max(1).next_power_of_two())
+}
+
+fn is_users(node: NodeId) -> bool {
+    let frame = NODES.get(node.0).map(|node| node.frame);
+    matches!(frame, Some(Frame::Python { code, .. }) if CODES.get(code.0).is_some_and(|code| code.is_users))
 }
 
 /// Sends an event for each loop of `stack`, which must be this thread's as of now.
 #[inline(never)]
 pub fn read(lane: &'static Lane, stack: StackId, mut send: impl FnMut(Event)) {
     let stack = table::stack(stack);
-    let Some((api, walk)) = cpython::api().filter(|_| !stack.importing).zip(cpython::frames::of_this_thread(lane)) else {
+    let Some((api, walk)) = cpython::api().filter(|_| !stack.importing).zip(cpython::frames::of_this_thread(lane))
+    else {
         return;
     };
     let entry = |id: NodeId| Some((id, NODES.get(id.0)?));
@@ -33,7 +46,9 @@ pub fn read(lane: &'static Lane, stack: StackId, mut send: impl FnMut(Event)) {
     let mut room = events.iter_mut();
     for ((id, node), frame) in nodes.zip(walk.iter()) {
         let Frame::Python { code, line, position, .. } = node.frame else { break };
-        let Some(code) = CODES.get(code.0).filter(|code| code.is_users && !code.flow.loops.is_empty()) else { continue };
+        let Some(code) = CODES.get(code.0).filter(|code| code.is_users && !code.flow.loops.is_empty()) else {
+            continue;
+        };
         // A stack that was folded or cut no longer runs beside the frames.
         if frame.position() != position {
             break;
@@ -42,7 +57,12 @@ pub fn read(lane: &'static Lane, stack: StackId, mut send: impl FnMut(Event)) {
         for (index, (_, progress)) in loops.zip(iterators::of(api, frame)).enumerate() {
             if let Some((progress, slot)) = progress.and_then(|progress| Some((progress, room.next()?))) {
                 let event = Event::new(Kind::Iterated, Pool::Heap, progress.pass);
-                *slot = Some(Event { size: progress.position as u64, stack: StackId(id.0), precision: Precision(index as u8), ..event });
+                *slot = Some(Event {
+                    size: progress.position as u64,
+                    stack: StackId(id.0),
+                    precision: Precision(index as u8),
+                    ..event
+                });
             }
         }
     }

@@ -1,7 +1,7 @@
 //! How a hook hands over an event. A thread that outruns the writer does the writer's work itself.
 
 use super::{holders, sampling, writer};
-use crate::capture::sampler;
+use crate::capture::{progress, sampler};
 use crate::recorder::{RECORDER, channel::LOST};
 use crate::state::event::{Event, Kind, Precision};
 use crate::state::lane::{self, Lane};
@@ -46,6 +46,10 @@ pub fn send_plain(event: Event) -> bool {
 pub fn send_alloc(thread: &Thread, mut event: Event) {
     if thread.borrowed_stack.get() && event.precision == Precision::EXACT {
         event.precision = Precision::BORROWED;
+    }
+    if let Some(lane) = thread.lane.get().filter(|lane| !thread.borrowed_stack.get() && progress::is_due(lane, &event))
+    {
+        progress::read(lane, event.stack, |reading| send(thread, reading));
     }
     send(thread, event);
     sampler::retune(thread, event.stack);

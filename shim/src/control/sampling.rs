@@ -17,7 +17,7 @@ pub fn drain_and_adjust(recorder: &mut Recorder) -> Urge {
     let wanted = objects.wanted(time, ledger.object_bytes, loops);
     if wanted != objects.on {
         objects.on = sample_objects(wanted);
-        if !objects.on && ledger.object_bytes > 0 {
+        if !objects.on {
             ledger.forget_objects(time, journal);
         }
     }

@@ -102,7 +102,10 @@ api! {
         _PyEval_EvalFrameDefault();
         _PyType_Lookup(Object, Object) -> Object;
     }
-    objects { PyCFunction_Type PyCell_Type PyCode_Type PyModule_Type PyUnicode_Type _Py_NoneStruct }
+    objects {
+        PyCFunction_Type PyCell_Type PyCode_Type PyModule_Type PyUnicode_Type _Py_NoneStruct
+        PyEnum_Type PyFunction_Type PyListIter_Type PyMethodDescr_Type PyMethod_Type PyRangeIter_Type PyTupleIter_Type
+    }
 }
 
 fn find_symbol(name: &str) -> Option<usize> {

@@ -91,6 +91,12 @@ impl Flow {
         }
     }
 
+    /// A generator expression compiles to what a `for` statement with a `yield` does.
+    pub fn into_expression(mut self) -> Flow {
+        self.loops.iter_mut().for_each(|each| each.form = Form::Comprehension);
+        self
+    }
+
     fn is_handler(&self, position: u32) -> bool {
         self.handlers.is_some_and(|start| position >= start)
     }
@@ -98,7 +104,9 @@ impl Flow {
     /// Outermost first.
     pub fn loops_around(&self, position: u32, line: u32) -> impl DoubleEndedIterator<Item = &Loop> {
         let by_line = self.is_handler(position);
-        self.loops.iter().filter(move |each| if by_line { each.lines.contains(&line) } else { each.body.contains(&position) })
+        self.loops
+            .iter()
+            .filter(move |each| if by_line { each.lines.contains(&line) } else { each.body.contains(&position) })
     }
 
     /// Whether a turn of its loop or, outside any loop, a call of its function may pass the position by.

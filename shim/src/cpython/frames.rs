@@ -1,6 +1,8 @@
 //! Walks Python frames, written once for all versions. A thread needs no GIL to walk its own.
 
 use super::api::{Api, Object, type_of};
+use super::flow::Flow;
+use super::layout::object;
 use crate::state::lane::Lane;
 use crate::sys::read;
 use std::sync::atomic::Ordering::{Release, SeqCst};
@@ -171,6 +173,41 @@ impl RawFrame {
             // SAFETY: a live frame's caller is live.
             _ => back == 0 || unsafe { is_marker(self.api, back) },
         }
+    }
+
+    /// The slots that follow the frame's variables. Those above the top of the stack are stale.
+    pub fn value_stack(self) -> impl Iterator<Item = usize> {
+        let layout = self.api.layout;
+        let (start, size) = match layout.minor {
+            // `f_valuestack` lies 32 bytes past `f_code`.
+            ..=10 => (self.field::<usize>(self.address, layout.frame_code + 32), layout.code_stack_size),
+            _ => {
+                let variables: usize = self.field(self.field(self.code, layout.code_local_names), object::LENGTH);
+                (self.address + layout.frame_locals + 8 * variables, layout.code_stack_size)
+            }
+        };
+        (0..self.field::<u32>(self.code, size) as usize).map(move |slot| self.field(start, 8 * slot))
+    }
+
+    pub fn flow(self) -> Flow {
+        const CODE_BYTES: usize = 48;
+        const BYTES_TEXT: usize = 32;
+        let layout = self.api.layout;
+        let (start, length) = match layout.minor {
+            ..=10 => {
+                let bytes = self.field(self.code, CODE_BYTES);
+                (bytes + BYTES_TEXT, self.field::<usize>(bytes, object::LENGTH))
+            }
+            _ => (self.code + layout.code_bytecode, 2 * self.field::<usize>(self.code, object::LENGTH)),
+        };
+        // Copied, as another thread may be specialising the instructions.
+        let bytecode: Vec<u8> = (0..length).map(|offset| self.field(start, offset)).collect();
+        Flow::of(&bytecode, layout.minor, |position| {
+            // SAFETY: this only reads the code's line table.
+            u32::try_from(unsafe { (self.api.PyCode_Addr2Line)(self.code, position as i32) })
+                .ok()
+                .filter(|&line| line > 0)
+        })
     }
 
     pub fn code_info(self) -> CodeInfo {

@@ -3,8 +3,11 @@
 
 pub mod allocator;
 pub mod api;
+pub mod flow;
 pub mod frames;
+pub mod iterators;
 pub mod layout;
+mod opcodes;
 
 use crate::state::{PATIENCE, lane};
 use crate::sys::{self, elf};

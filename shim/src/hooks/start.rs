@@ -1,7 +1,7 @@
 //! The first hook that allocates starts the recording. It may run before the shim's constructor, or
 //! be the first in a forked child.
 
-use super::{heap, python};
+use super::{heap, mmap, python};
 use crate::control::session;
 use crate::state::phase::{self, Phase};
 use crate::state::{PATIENCE, config, message, thread};
@@ -43,6 +43,7 @@ fn start_once() {
 fn start() {
     session::open();
     heap::prepare();
+    mmap::prepare();
     python::detect();
     phase::advance(Phase::Starting, Phase::Recording);
 }

@@ -5,6 +5,8 @@ use leakline_trace::{Account, Balance, Bytes, Level, Nanos, Peak, Pool, Row, Spa
 
 pub type AccountId = u32;
 
+const LEAST_SURGE: Bytes = 4 << 20;
+
 struct Entry {
     account: Account,
     space: u16,
@@ -27,6 +29,8 @@ struct SpaceEntry {
     written: Level,
     peak: Bytes,
     peak_time: Nanos,
+    /// A peak above this is a surge.
+    calm: Bytes,
     peaks: u64,
     written_peaks: u64,
 }
@@ -37,6 +41,8 @@ pub struct Accounts {
     by_stack: Vec<Option<AccountId>>,
     spaces: Vec<SpaceEntry>,
     changed: Vec<AccountId>,
+    /// Some space has far outgrown the peak that it had at the last checkpoint.
+    pub has_surged: bool,
 }
 
 impl Accounts {
@@ -59,6 +65,7 @@ impl Accounts {
                 written: level,
                 peak: 0,
                 peak_time: 0,
+                calm: LEAST_SURGE,
                 peaks: 0,
                 written_peaks: 0,
             });
@@ -119,6 +126,8 @@ impl Accounts {
         space.level.ceiling = space.level.ceiling.max(space.level.bytes);
         if space.level.bytes > space.peak {
             (space.peak, space.peak_time, space.peaks) = (space.level.bytes, time, space.peaks + 1);
+            let is_surge = space.peak > space.calm;
+            self.has_surged |= is_surge;
         }
     }
 
@@ -156,6 +165,7 @@ impl Accounts {
 
     /// Begins the next interval, once `changes` have been written.
     pub fn commit(&mut self) {
+        self.has_surged = false;
         self.changed.retain(|&id| {
             let entry = &mut self.entries[id as usize];
             entry.written = (entry.balance, entry.floor);
@@ -164,6 +174,7 @@ impl Accounts {
         });
         for entry in &mut self.spaces {
             entry.written = entry.level;
+            entry.calm = entry.peak.saturating_add((entry.peak / 16).max(LEAST_SURGE));
             (entry.level.floor, entry.level.ceiling) = (entry.level.bytes, entry.level.bytes);
         }
     }

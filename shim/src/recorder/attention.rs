@@ -1,10 +1,11 @@
 //! Where to spend effort: how finely to sample, whether to sample Python's objects, and when growth
 //! calls for a census. Nothing here is a verdict; it only decides what the trace will be able to show.
 
+use super::objects::ObjectWatch;
 use crate::capture::sampler::{COARSEST, FINEST, INTERVAL};
 use crate::capture::stack;
 use crate::state::config;
-use crate::sys::clock::{MILLISECOND, SECOND};
+use crate::sys::clock::SECOND;
 use leakline_trace::{Account, Bytes, Checkpoint, Nanos, Pool, Row, Space, VARIANCE_UNIT};
 use rustc_hash::FxHashMap;
 use std::sync::atomic::Ordering::Relaxed;
@@ -14,11 +15,9 @@ const SAMPLE_RATE: f64 = 500.0;
 const CLOSER_LOOK: f64 = 4.0;
 const SAMPLE_BURST: f64 = 4000.0;
 /// The first loops each start with a full allowance, or a busy set-up would blind a short run.
-const FRESH_STARTS: u64 = 32;
+pub const FRESH_STARTS: u64 = 32;
 /// Past this many live samples, each as many again halves the finest sampling allowed.
 const LIVE_SAMPLES: usize = 12_000;
-/// Objects a second at which the object hooks cost about 0.3%.
-const HOT_OBJECTS: f64 = 1.5e6;
 
 const LEAST_RISES: u32 = 4;
 const WIDE_SEARCH_BYTES: Bytes = 256 << 10;
@@ -153,51 +152,5 @@ impl Attention {
         let (finest, steps) = if config::get().exact { (FINEST - 1, 0) } else { (FINEST, steps) };
         let coarser = if squeezed { usize::MAX } else { steps.max(live_samples / LIVE_SAMPLES) };
         INTERVAL.store(finest + coarser.min((COARSEST - finest).into()) as u8, Relaxed);
-    }
-}
-
-/// Python's objects are sampled when a loop begins and when arenas pile up, and no longer once that
-/// proves both costly and fruitless.
-#[derive(Default)]
-pub struct ObjectWatch {
-    pub on: bool,
-    /// Arenas mapped, less those unmapped, since sampling last stopped.
-    pub arenas: i64,
-    /// The interpreter takes its small objects from arenas, and not from `malloc`.
-    pub has_arenas: bool,
-    pub allocated: u64,
-    pub program_started: bool,
-    loops_seen: u64,
-    stops: u32,
-    period_start: Nanos,
-    floor: Bytes,
-    floor_before: Option<Bytes>,
-}
-
-impl ObjectWatch {
-    /// Whether sampling should be on from now.
-    pub fn wanted(&mut self, now: Nanos, live_bytes: Bytes, loops: u64) -> bool {
-        if !self.on {
-            let reason = self.program_started && self.stops == 0 || self.arenas >= 2 || loops > self.loops_seen;
-            (self.loops_seen, self.period_start, self.floor, self.floor_before) = (loops, now, Bytes::MAX, None);
-            return reason && self.has_arenas;
-        }
-        // What was learnt of the last loop says nothing of a new one.
-        if std::mem::replace(&mut self.loops_seen, loops) < loops {
-            (self.period_start, self.allocated, self.floor, self.floor_before) = (now, 0, Bytes::MAX, None);
-        }
-        self.floor = self.floor.min(live_bytes);
-        let elapsed = now.saturating_sub(self.period_start);
-        if elapsed < (100 * MILLISECOND) << self.stops.min(6) {
-            return true;
-        }
-        let hot = std::mem::take(&mut self.allocated) as f64 > HOT_OBJECTS * elapsed as f64 / SECOND as f64;
-        let floor = std::mem::replace(&mut self.floor, Bytes::MAX);
-        let flat = self.floor_before.replace(floor).is_some_and(|before| floor <= before);
-        self.period_start = now;
-        if hot && flat {
-            (self.stops, self.arenas) = (self.stops + 1, 0);
-        }
-        !(hot && flat)
     }
 }

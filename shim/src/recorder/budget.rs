@@ -1,6 +1,7 @@
 //! How much may be written. Detail is spent from an allowance that refills slowly, so a short run
 //! is recorded finely and a long one stays small.
 
+use super::attention::FRESH_STARTS;
 use crate::state::config;
 use crate::sys::clock::SECOND;
 use leakline_trace::Nanos;
@@ -15,13 +16,14 @@ pub struct Budget {
     burst: f64,
     rate: f64,
     refilled: Nanos,
+    loops_seen: u64,
     /// Under `--max-size`, the bytes left to the whole folder.
     room: Option<f64>,
 }
 
 impl Default for Budget {
     fn default() -> Self {
-        let mut budget = Budget { allowance: f64::MAX, burst: 0.0, rate: 0.0, refilled: 0, room: None };
+        let mut budget = Budget { allowance: f64::MAX, burst: 0.0, rate: 0.0, refilled: 0, loops_seen: 0, room: None };
         budget.set_folder_size(0, 0);
         budget
     }
@@ -41,6 +43,14 @@ impl Budget {
     pub fn refill(&mut self, now: Nanos) {
         let seconds = now.saturating_sub(std::mem::replace(&mut self.refilled, now)) as f64 / SECOND as f64;
         self.allowance = (self.allowance + seconds * self.rate).min(self.burst);
+    }
+
+    /// A busy set-up must not blind the loop after it, so each of the first few begins with something to spend.
+    #[inline]
+    pub fn notice_loops(&mut self, found: u64) {
+        if std::mem::replace(&mut self.loops_seen, found) < found && found <= FRESH_STARTS && self.room.is_none() {
+            self.allowance = self.allowance.max(self.burst / 8.0);
+        }
     }
 
     pub fn spend(&mut self, bytes: usize) {

@@ -4,7 +4,7 @@ use super::loops::Turn;
 use super::{Recorder, channel};
 use crate::capture::{sampler, stack};
 use crate::sys::clock::{MILLISECOND, SECOND};
-use leakline_trace::{Account, Census, Checkpoint, Ending, HostGauge, Nanos, Reason, Record, Total};
+use leakline_trace::{Account, Census, Checkpoint, Ending, HostGauge, Nanos, Reason, Record, StackId, Total};
 use std::collections::BTreeMap;
 use std::sync::atomic::Ordering::Relaxed;
 
@@ -13,6 +13,8 @@ const WAIT_FOR_TURN: Nanos = 2 * SECOND;
 const SUMMARY_EVERY: Nanos = 60 * SECOND;
 /// Marks before this many always come with every live block.
 const COMPLETE_MARKS: u64 = 8;
+/// Stacks of short-lived blocks that one summary may define. More would spend what checkpoints need.
+const MAX_NEW_IN_TOTALS: usize = 2048;
 
 /// How much a mark records.
 #[derive(Clone, Copy, PartialEq)]
@@ -51,11 +53,14 @@ impl Recorder {
         let schedule = &mut self.schedule;
         if turn != Turn::None {
             schedule.last_turn = Some(self.time);
+            self.journal.budget.notice_loops(self.loops.found);
         }
         let due = turn == Turn::Due
             || turn == Turn::Aligned && schedule.wanted
             || self.events - schedule.events_at_last > 1 + self.events / 48;
-        if due && self.journal.budget.has(0.0) {
+        // Surges are few, so they need no allowance: a leak that begins late must not fall between two checkpoints.
+        let surged = self.ledger.accounts.has_surged && !self.journal.budget.is_squeezed();
+        if due && self.journal.budget.has(0.0) || surged {
             self.checkpoint(Reason::Tick, false);
         }
     }
@@ -115,14 +120,9 @@ impl Recorder {
     }
 
     pub fn mark(&mut self, name: &str, detail: Detail, gauge: Option<HostGauge>) {
+        self.ledger.measure_reservations(self.time, detail == Detail::Complete);
         self.write_gauge(gauge);
         self.checkpoint(Reason::Mark(name.to_owned()), detail == Detail::Complete || self.journal.budget.has(0.75));
-    }
-
-    fn write_gauge(&mut self, gauge: Option<HostGauge>) {
-        if let Some(gauge) = gauge {
-            self.journal.write(&Record::Host(gauge));
-        }
     }
 
     pub fn add_census(&mut self, census: Census) {
@@ -150,6 +150,7 @@ impl Recorder {
         if let Some(census) = self.schedule.unwritten_census.take() {
             self.journal.write(&Record::Census(census));
         }
+        self.ledger.measure_reservations(self.time, true);
         self.write_gauge(gauge);
         self.checkpoint(reason, true);
         self.summarise();
@@ -171,9 +172,16 @@ impl Recorder {
         }
         // A native stack that only ever made short-lived blocks is not worth its frames: its Python line gets them.
         let mut totals = BTreeMap::<Account, (u64, u64)>::new();
-        for Total { mut account, count, bytes } in self.ledger.accounts.take_totals() {
+        let mut largest_first = self.ledger.accounts.take_totals();
+        largest_first.sort_by_key(|total| std::cmp::Reverse(total.bytes));
+        let mut room = MAX_NEW_IN_TOTALS;
+        for Total { mut account, count, bytes } in largest_first {
             if !self.journal.is_defined(account.stack) {
                 account.stack = stack::table::TABLE.lock().python_part(account.stack);
+            }
+            if !self.journal.is_defined(account.stack) && !totals.contains_key(&account) {
+                account.stack = if room > 0 || self.journal.writes_every_block { account.stack } else { StackId::NONE };
+                room = room.saturating_sub(1);
             }
             let total = totals.entry(account).or_default();
             *total = (total.0 + count, total.1.saturating_add(bytes));
@@ -201,10 +209,7 @@ impl Recorder {
         let now = self.time;
         self.journal.budget.refill(now);
         self.report_losses();
-        let gauge = gauge.map(Record::Host);
-        if let Some(gauge) = gauge.as_ref().filter(|_| !self.journal.budget.is_squeezed()) {
-            self.journal.write(gauge);
-        }
+        self.write_gauge(gauge.filter(|_| !self.journal.budget.is_squeezed()));
         self.reveal_lasting_blocks();
         if now >= self.schedule.next_summary && self.journal.budget.has(0.25) {
             self.schedule.next_summary = now + now.clamp(SECOND, SUMMARY_EVERY);
@@ -220,7 +225,7 @@ impl Recorder {
             self.checkpoint(Reason::Tick, false);
         }
         self.journal.pack_blocks();
-        self.tail(changed, gauge)
+        self.tail(changed, gauge.map(Record::Host))
     }
 
     fn tail(&mut self, changed: bool, gauge: Option<Record>) -> Option<Vec<Record>> {

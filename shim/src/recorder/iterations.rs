@@ -33,11 +33,9 @@ fn head_of(frame: NodeId, index: u8) -> Option<NodeId> {
     let Frame::Python { code, line, position, entry } = node.frame else { return None };
     let loops = CODES.get(code.0)?.flow.loops_around(position, line);
     let found = loops.filter(|each| each.form == Form::For).nth(index.into())?;
-    TABLE.lock().node(node.parent, Frame::Python { code, line: *found.lines.start(), position: found.body.start + 1, entry })
-}
-
-pub fn is_head(frame: Frame) -> bool {
-    matches!(frame, Frame::Python { position, .. } if position % 2 == 1)
+    TABLE
+        .lock()
+        .node(node.parent, Frame::Python { code, line: *found.lines.start(), position: found.body.start + 1, entry })
 }
 
 impl Iterations {
@@ -49,7 +47,9 @@ impl Iterations {
             self.last.clear();
         }
         let last = self.last.insert((thread, head), (event.address, position));
-        let turned = last.filter(|last| last.0 == event.address).and_then(|last| u32::try_from(position.wrapping_sub(last.1)).ok());
+        let turned = last
+            .filter(|last| last.0 == event.address)
+            .and_then(|last| u32::try_from(position.wrapping_sub(last.1)).ok());
         let tally = self.tallies.entry(head).or_default();
         (tally.readings, tally.passes) = (tally.readings + 1, tally.passes + u64::from(turned.is_none()));
         tally.turns += u64::from(turned.unwrap_or(1));

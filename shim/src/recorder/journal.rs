@@ -3,7 +3,7 @@
 use super::budget::Budget;
 use super::source::Sources;
 use crate::capture::stack::table::{self, CODES, MODULES, NODES};
-use crate::cpython::api;
+use crate::cpython::{api, flow::Form};
 use crate::state::config;
 use leakline_trace::blocks::{BlockEvent, Packer};
 use leakline_trace::encode::Encoder;
@@ -148,13 +148,11 @@ impl Journal {
                 installed,
             });
         }
-        if looks_own
-            && !installed
-            && self.quoted.insert((id, line))
-            && let Some(text) = self.sources.get(&code.file)
-            && let Some((first_line, lines)) = text.excerpt(line, QUOTED_AROUND)
-        {
-            let in_loop = text.is_repeated(line, code.first_line);
+        if looks_own && !installed && self.quoted.insert((id, line)) {
+            let excerpt = self.sources.of(code).and_then(|text| text.excerpt(line, QUOTED_AROUND));
+            let (first_line, lines) = excerpt.unwrap_or((line, Vec::new()));
+            let in_loop =
+                code.flow.loops.iter().any(|each| each.form != Form::Comprehension && each.lines.contains(&line));
             self.write(&Record::Source(Source { file: api::printable(&code.file), line, first_line, lines, in_loop }));
         }
     }
@@ -174,18 +172,27 @@ impl Journal {
         }
         self.define_chain(node);
         let statement = chain(node).find_map(|(owner, node)| {
-            let Frame::Python { code, line, .. } = node.frame else { return None };
-            let code = CODES.get(code.0)?;
-            let (lines, text) = self.sources.get(&code.file)?.loop_around(line, code.first_line)?;
-            Some(LoopStatement { owner, first_line: *lines.start(), last_line: *lines.end(), text: text.to_owned() })
+            let (code, position, line) = place(node.frame)?;
+            let found = code.flow.loops_around(position, line).next_back()?;
+            let unquoted = match found.form {
+                Form::For => "for …",
+                Form::While => "while …",
+                Form::Comprehension => "[… for …]",
+            };
+            let heading = self.sources.of(code).and_then(|source| source.heading(found));
+            let (first_line, text) = heading.unwrap_or((*found.lines.start(), unquoted));
+            Some(LoopStatement { owner, first_line, last_line: *found.lines.end(), text: text.to_owned() })
         });
         let conditional = chain(node).next().is_some_and(|(_, node)| {
-            let Frame::Python { code, line, .. } = node.frame else { return false };
-            let source = CODES.get(code.0).and_then(|code| Some((self.sources.get(&code.file)?, code.first_line)));
-            source.is_some_and(|(source, function_line)| source.is_conditional(line, function_line))
+            place(node.frame).is_some_and(|(code, position, line)| code.flow.is_conditional(position, line))
         });
         self.write(&Record::Loop(Loop { node, statement, conditional }));
     }
+}
+
+fn place(frame: Frame) -> Option<(&'static table::Code, u32, u32)> {
+    let Frame::Python { code, line, position, .. } = frame else { return None };
+    Some((CODES.get(code.0)?, position, line))
 }
 
 /// From `leaf` out to its first caller.
@@ -202,6 +209,7 @@ fn stacks_in(record: &Record) -> Vec<StackId> {
         Record::Census(census) => {
             census.holders.iter().flat_map(|holder| &holder.claims).map(|claim| claim.account.stack).collect()
         }
+        Record::MappedFiles(files) => vec![files.stack],
         Record::Failure(failure) => vec![failure.account.stack],
         _ => Vec::new(),
     }

@@ -4,12 +4,14 @@
 use super::accounts::{AccountId, Accounts};
 use super::block_map::BlockMap;
 use super::journal::Journal;
+use super::reservations::{self, Reservations};
 use crate::capture::tracked;
 use crate::state::event::{Event, Kind, Precision};
+use crate::sys::{clock, pages};
 use leakline_trace::blocks::{Block, BlockEvent};
 use leakline_trace::{Address, Balance, Bytes, Nanos, Pool, StackId, VARIANCE_UNIT};
 use rustc_hash::FxHashMap;
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 
 #[derive(Clone, Copy)]
 pub struct Live {
@@ -17,6 +19,8 @@ pub struct Live {
     time: Nanos,
     pub account: AccountId,
     thread: u32,
+    /// Of a reservation, the KiB in memory that count in its own account.
+    touched: u32,
     precision: Precision,
     pub kind: Kind,
     revealed: bool,
@@ -25,6 +29,9 @@ pub struct Live {
 impl Live {
     #[inline(always)]
     pub fn balance(&self) -> Balance {
+        if self.kind == Kind::Reserved {
+            return Balance { bytes: Bytes::from(self.touched) << 10, count: 1, variance: 0 };
+        }
         let bytes = self.precision.weight(self.size);
         if bytes == self.size {
             // An arena stands for whichever objects came to fill it.
@@ -54,6 +61,7 @@ const ADDRESS_BITS: u64 = (1 << 60) - 1;
 #[derive(Default)]
 pub struct Ledger {
     pub accounts: Accounts,
+    pub reservations: Reservations,
     blocks: BlockMap<Live>,
     /// Mappings can be released in part, so they are also kept in order.
     mappings: BTreeSet<Address>,
@@ -95,6 +103,7 @@ impl Ledger {
                 step.allocate(event);
             }
             Kind::Unmapped => step.unmap(address, size),
+            Kind::Touched => step.ledger.set_resident(address, size, time),
             Kind::Resizing | Kind::Remapping => step.begin_resize(event),
             Kind::Resized | Kind::NotResized | Kind::Remapped => step.end_resize(event),
             Kind::Registered => step.register(event),
@@ -118,12 +127,51 @@ impl Ledger {
         }
     }
 
-    /// When objects are no longer sampled their frees go unseen, so the samples must not stay.
+    pub fn measure_reservations(&mut self, time: Nanos, insist: bool) {
+        if let Some(addresses) = self.reservations.due(time, insist) {
+            let began = clock::on_this_thread();
+            let untouched = addresses.into_iter().filter_map(|address| self.measure(address, time)).sum();
+            self.reservations.measured(time, began, untouched);
+        }
+    }
+
+    /// Returns how much of the reservation is not in memory.
+    fn measure(&mut self, address: Address, time: Nanos) -> Option<Bytes> {
+        let size = self.blocks.get(address)?.size;
+        let resident = pages::resident(address, size)?;
+        self.set_resident(address, resident, time);
+        Some(size.saturating_sub(resident))
+    }
+
+    fn set_resident(&mut self, address: Address, bytes: Bytes, time: Nanos) {
+        let Some(&old) = self.blocks.get(address).filter(|live| live.kind == Kind::Reserved) else { return };
+        let own = self.reservations.share(address, bytes, old.balance().bytes, &mut self.accounts, time);
+        let new = Live { touched: (own >> 10) as u32, ..old };
+        if new.touched != old.touched {
+            self.blocks.insert(address, new);
+            self.accounts.subtract(old.account, old.balance());
+            self.accounts.add(new.account, new.balance(), time, false);
+            self.accounts.settle(new.account);
+        }
+    }
+
+    /// When objects are no longer sampled their frees go unseen, so the samples must not stay. The arenas
+    /// that they stood for count in their place, each under the stack of the oldest sample in it.
     pub fn forget_objects(&mut self, time: Nanos, journal: &mut Journal) {
-        let objects: Vec<u64> =
-            self.blocks.iter().filter(|(_, live)| live.kind == Kind::Object).map(|(key, _)| key).collect();
+        let objects = self.blocks.iter().filter(|(_, live)| live.kind == Kind::Object);
+        let objects: BTreeMap<u64, (Nanos, AccountId)> =
+            objects.map(|(key, live)| (key, (live.time, live.account))).collect();
+        let hidden = self.blocks.iter().filter(|(_, live)| self.accounts.account(live.account).pool == Pool::Arena);
+        let heir = |(key, live): (u64, &Live)| {
+            let oldest = objects.range(key..key + live.size).map(|(_, sample)| sample).min();
+            (key, self.accounts.account(oldest.map_or(live.account, |sample| sample.1)).stack)
+        };
+        let arenas: Vec<_> = hidden.map(heir).collect();
         let mut step = Step { ledger: self, journal, time, thread: 0 };
-        for key in objects {
+        for (key, stack) in arenas {
+            step.reopen(key, stack, Pool::Heap, 0);
+        }
+        for key in objects.into_keys() {
             tracked::remove(key as usize | 1);
             step.free(key);
         }
@@ -132,10 +180,15 @@ impl Ledger {
 
 #[inline(always)]
 fn reveal(address: Address, live: &mut Live, accounts: &Accounts, journal: &mut Journal) {
-    let Live { size, time, thread, precision, .. } = *live;
+    let Live { size, time, thread, .. } = *live;
     let account = accounts.account(live.account);
-    journal.block(BlockEvent::Alloc(Block { time, thread, account, address, size, weight: precision.weight(size) }));
+    journal.block(BlockEvent::Alloc(Block { time, thread, account, address, size, weight: live.balance().bytes }));
     live.revealed = true;
+}
+
+#[cold]
+fn reserved_at(address: Address, live: Live) -> Live {
+    Live { kind: Kind::Reserved, touched: (pages::resident(address, live.size).unwrap_or(0) >> 10) as u32, ..live }
 }
 
 /// The ledger while it applies one event.
@@ -165,6 +218,10 @@ impl Step<'_> {
         match live.kind {
             Kind::Object => self.ledger.object_bytes += live.balance().bytes,
             Kind::Mapped | Kind::ArenaMapped | Kind::Remapped => drop(self.ledger.mappings.insert(address)),
+            Kind::Reserved => {
+                self.ledger.mappings.insert(address);
+                self.ledger.reservations.add(address, self.ledger.accounts.account(live.account).stack);
+            }
             _ => {}
         }
     }
@@ -188,6 +245,10 @@ impl Step<'_> {
         match live.kind {
             Kind::Object => self.ledger.object_bytes -= live.balance().bytes,
             Kind::Mapped | Kind::ArenaMapped | Kind::Remapped => drop(self.ledger.mappings.remove(&key)),
+            Kind::Reserved => {
+                self.ledger.mappings.remove(&key);
+                self.ledger.reservations.remove(key, &mut self.ledger.accounts);
+            }
             _ => {}
         }
     }
@@ -196,7 +257,11 @@ impl Step<'_> {
     fn allocate(&mut self, event: &Event) {
         let Event { size, precision, kind, .. } = *event;
         let account = self.ledger.accounts.open(event.stack, event.pool);
-        let live = Live { size, time: self.time, account, thread: self.thread, precision, kind, revealed: false };
+        let mut live =
+            Live { size, time: self.time, account, thread: self.thread, touched: 0, precision, kind, revealed: false };
+        if size >= reservations::LEAST_BYTES && matches!(kind, Kind::Mapped | Kind::Remapped) {
+            live = reserved_at(event.address, live);
+        }
         self.put(event.address, live);
         if let Pool::CudaTensor(device) = event.pool {
             self.promote_to_segment(event.address, device);
@@ -249,6 +314,7 @@ impl Step<'_> {
             self.ledger.accounts.subtract(whole.account, whole.balance());
             for rest in [address..start, end..address + whole.size].into_iter().filter(|rest| !rest.is_empty()) {
                 let live = Live { size: rest.end - rest.start, ..whole };
+                let live = if live.kind == Kind::Reserved { reserved_at(rest.start, live) } else { live };
                 self.put(rest.start, live);
                 self.ledger.accounts.add(live.account, live.balance(), self.time, false);
             }
@@ -261,7 +327,7 @@ impl Step<'_> {
             // `mremap` of only the start of a mapping leaves the rest where it is.
             let size = if event.kind == Kind::Remapping { event.size.min(live.size) } else { live.size };
             if size < live.size {
-                self.put(event.address + size, Live { size: live.size - size, ..live });
+                self.put(event.address + size, Live { size: live.size - size, touched: 0, ..live });
             }
             self.ledger.resizing.insert(self.thread, (event.address, Live { size, ..live }));
         }

@@ -11,6 +11,9 @@ use rustc_hash::FxHashMap;
 const LEAST_TURNS: u64 = 3;
 /// A loop inside one that has turned this often asks for no checkpoints of its own.
 const ESTABLISHED: u64 = 8;
+/// Past this many heads, as in a walk over a tree, each further `CROWD_STEP` ask one more turn of a new one.
+const CROWD: u64 = 1024;
+const CROWD_STEP: u64 = 32;
 
 #[derive(Clone, Copy, Default)]
 struct Counter {
@@ -24,6 +27,7 @@ struct Counter {
     head: bool,
     /// Where the jump lands, rather than where it leaves from.
     start: bool,
+    written: bool,
     changed: bool,
 }
 
@@ -46,6 +50,9 @@ pub struct Loops {
     cadence: NodeId,
     /// How many loops have become established.
     pub found: u64,
+    heads_written: u64,
+    /// Readings of iterators since the order of the stacks last showed a turn of an outer loop.
+    readings_alone: u64,
 }
 
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
@@ -89,6 +96,15 @@ fn is_layer(frame: Frame) -> bool {
 impl Loops {
     #[inline]
     pub fn observe(&mut self, thread: u32, leaf: NodeId, signature: Signature) -> Turn {
+        let turn = self.follow(thread, leaf, signature);
+        if turn != Turn::None {
+            self.readings_alone = 0;
+        }
+        turn
+    }
+
+    #[inline(always)]
+    fn follow(&mut self, thread: u32, leaf: NodeId, signature: Signature) -> Turn {
         if self.current.0 != thread {
             self.switch_to(thread);
         }
@@ -164,7 +180,7 @@ impl Loops {
             }
             Beat::Uneven => {
                 if std::mem::take(&mut counter.turns.repeats) > 0
-                    && counter.head
+                    && counter.written
                     && !std::mem::replace(&mut counter.changed, true)
                 {
                     self.changed.push(leaf);
@@ -205,6 +221,12 @@ impl Loops {
         if !counter.head || count < LEAST_TURNS {
             return Turn::None;
         }
+        if !counter.written {
+            if count < self.heads_written.saturating_sub(CROWD) / CROWD_STEP {
+                return Turn::None;
+            }
+            (counter.written, self.heads_written) = (true, self.heads_written + 1);
+        }
         if !counter.changed {
             counter.changed = true;
             self.changed.push(id);
@@ -213,6 +235,20 @@ impl Loops {
             return Turn::Due;
         }
         if id == self.cadence { Turn::Aligned } else { Turn::None }
+    }
+
+    /// Takes a loop's count from its iterator. A reading comes at any point of a turn, so it asks for
+    /// checkpoints only where the order of the stacks shows no turns.
+    pub fn set_count(&mut self, head: NodeId, visits: u64) -> Turn {
+        self.add_counters(head);
+        let counter = &mut self.counters[head.index()];
+        (counter.turns.visits, counter.head, counter.start) = (visits, true, self.readings_alone >= LEAST_TURNS);
+        if counter.written && !std::mem::replace(&mut counter.changed, true) {
+            self.changed.push(head);
+        }
+        self.readings_alone += 1;
+        let turn = self.counted(head);
+        if self.readings_alone > LEAST_TURNS { turn } else { Turn::None }
     }
 
     #[cold]
@@ -244,9 +280,9 @@ impl Loops {
     pub fn withdraw(&mut self) {
         self.commit();
         for (id, counter) in self.counters.iter_mut().enumerate() {
-            let head = counter.head;
+            let head = counter.written;
             let Counter { parent, depth, outside_layers, .. } = *counter;
-            *counter = Counter { parent, depth, outside_layers, changed: head, ..Counter::default() };
+            *counter = Counter { parent, depth, outside_layers, written: head, changed: head, ..Counter::default() };
             self.changed.extend(head.then_some(NodeId(id as u32)));
         }
     }

@@ -48,11 +48,16 @@ impl FileMappings {
         let change = |(&stack, group): (&StackId, &mut Group)| {
             let (count, bytes) = if group.count >= LEAST_COUNT { (group.count, group.bytes) } else { (0, 0) };
             if group.name.is_empty() && count > 0 {
-                let link = format!("/proc/self/map_files/{:x}-{:x}", group.example.0, group.example.0 + group.example.1);
+                let link =
+                    format!("/proc/self/map_files/{:x}-{:x}", group.example.0, group.example.0 + group.example.1);
                 group.name = std::fs::read_link(link).unwrap_or_default().to_string_lossy().into_owned();
             }
-            (std::mem::replace(&mut group.written, (count, bytes)) != (count, bytes))
-                .then(|| MappedFiles { stack, example: group.name.clone(), count, bytes })
+            (std::mem::replace(&mut group.written, (count, bytes)) != (count, bytes)).then(|| MappedFiles {
+                stack,
+                example: group.name.clone(),
+                count,
+                bytes,
+            })
         };
         self.groups.iter_mut().filter_map(change).collect()
     }

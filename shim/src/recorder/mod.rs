@@ -2,15 +2,20 @@
 //! at a mark, when its ring is full, or when its memory is growing too fast to wait.
 
 pub mod accounts;
+mod activity;
 pub mod attention;
 mod block_map;
 mod budget;
 pub mod channel;
 pub mod checkpoints;
+mod iterations;
 mod journal;
 pub mod ledger;
 mod loops;
+mod mapped_files;
+mod objects;
 pub mod output;
+pub mod reservations;
 mod rhythm;
 mod source;
 
@@ -39,6 +44,8 @@ pub struct Recorder {
     pub journal: journal::Journal,
     pub attention: attention::Attention,
     loops: loops::Loops,
+    iterations: iterations::Iterations,
+    mapped_files: mapped_files::FileMappings,
     schedule: checkpoints::Schedule,
     /// Children that were killed, for `control` to complete with a reading and write.
     pub killed_children: Vec<ChildEnded>,
@@ -114,6 +121,7 @@ impl Recorder {
             },
         );
         self.time = self.time.max(now);
+        self.ledger.measure_reservations(self.time, false);
     }
 
     #[inline(always)]
@@ -125,6 +133,8 @@ impl Recorder {
                 self.steps += 1;
                 self.at_step();
             }
+            Kind::Iterated => return self.iterated(thread, &event),
+            Kind::FileMapped => self.mapped_files.add(event.address, event.size, event.stack),
             Kind::ChildKilled => self.child_killed(&event),
             Kind::Object if !objects.on => return,
             Kind::Object => objects.allocated += event.precision.weight(event.size) / event.size.max(1),
@@ -133,7 +143,10 @@ impl Recorder {
                 objects.arenas += i64::from(!stack::is_import(event.stack));
                 event.pool = if objects.on && !stack::is_import(event.stack) { Pool::Arena } else { Pool::Heap };
             }
-            Kind::Unmapped if cpython::is_arena_size(event.size as usize) => objects.arenas -= 1,
+            Kind::Unmapped => {
+                objects.arenas -= i64::from(cpython::is_arena_size(event.size as usize));
+                self.mapped_files.unmap(event.address, event.size);
+            }
             _ => {}
         }
         let stack = stack::table::stack(event.stack);
@@ -152,14 +165,17 @@ impl Recorder {
         let (leaf, mut turn) = (stack.leaf(), Turn::None);
         self.events += 1;
         self.busy_thread = thread;
+        self.ledger.reservations.notice(event.stack);
         self.attention.objects.program_started |= stack.python == leaf;
         if event.precision.is_sampled() {
-            self.work += event.precision.weight(event.size) / event.size.max(1);
+            // Objects are sampled only now and then, so their number is no measure of work.
+            self.work +=
+                if event.kind == Kind::Object { 1 } else { event.precision.weight(event.size) / event.size.max(1) };
             self.attention.sampled();
             if std::mem::take(&mut self.counts_early_blocks) {
                 self.loops.withdraw();
             }
-        } else if matches!(event.kind, Kind::Alloc | Kind::Shared | Kind::Mapped)
+        } else if matches!(event.kind, Kind::Alloc | Kind::Shared | Kind::Mapped | Kind::FileMapped)
             && event.precision != Precision::BORROWED
         {
             self.counts_early_blocks |= event.precision == Precision::EARLY;
@@ -168,6 +184,13 @@ impl Recorder {
         }
         self.work += u64::from(!event.precision.is_sampled());
         self.consider_checkpoint(turn);
+    }
+
+    fn iterated(&mut self, thread: u32, event: &Event) {
+        if let Some((head, turns)) = self.iterations.observe(thread, event) {
+            let turn = self.loops.set_count(head, turns);
+            self.consider_checkpoint(turn);
+        }
     }
 
     #[cold]

@@ -55,7 +55,8 @@ impl ObjectWatch {
         if !hot {
             return true;
         }
-        let highest = self.highest.map_or((floor, self.arenas), |(bytes, arenas)| (bytes.max(floor), arenas.max(self.arenas)));
+        let highest =
+            self.highest.map_or((floor, self.arenas), |(bytes, arenas)| (bytes.max(floor), arenas.max(self.arenas)));
         self.flat_periods = if self.highest.replace(highest) == Some(highest) { self.flat_periods + 1 } else { 0 };
         if self.flat_periods >= FLAT_PERIODS {
             (self.stops, self.arenas) = (self.stops + 1, 0);

@@ -3,7 +3,7 @@
 
 use super::accounts::{AccountId, Accounts};
 use crate::capture::stack::table::{self, NODES};
-use crate::sys::{PAGE, clock};
+use crate::sys::clock;
 use leakline_trace::{Address, Balance, Bytes, Frame, ModuleId, Nanos, NodeId, Pool, StackId};
 use rustc_hash::FxHashMap;
 use std::collections::BTreeMap;
@@ -12,8 +12,6 @@ use std::collections::BTreeMap;
 pub const LEAST_BYTES: Bytes = 8 << 20;
 /// Measuring takes about a hundredth of the writer's time at most.
 const REST: Nanos = 100;
-/// Of a sanitizer's terabytes only the start is measured.
-const MOST_MEASURED: Bytes = 64 << 30;
 const MAX_CALLERS: usize = 64;
 
 #[derive(Default)]
@@ -40,18 +38,6 @@ fn native_frames(stack: StackId) -> impl Iterator<Item = (ModuleId, bool)> {
         Frame::Native { module, evaluates, .. } => Some((module, evaluates)),
         Frame::Python { .. } => None,
     })
-}
-
-/// The bytes of a range that are in memory. None if it is no longer mapped.
-fn resident(start: Address, length: Bytes) -> Option<Bytes> {
-    let (mut pages, end) = (vec![0u8; 16 << 10], start + length.min(MOST_MEASURED));
-    let part = |at: Address| {
-        let count = ((end - at) as usize).div_ceil(PAGE).min(pages.len());
-        // SAFETY: the kernel writes a byte for each page, and checks the range itself.
-        let known = unsafe { libc::mincore(at as _, count * PAGE, pages.as_mut_ptr()) } == 0;
-        known.then(|| pages[..count].iter().map(|page| Bytes::from(page & 1)).sum::<Bytes>() * PAGE as Bytes)
-    };
-    (start..end).step_by((16 << 10) * PAGE).map(part).sum()
 }
 
 impl Reservations {
@@ -94,23 +80,30 @@ impl Reservations {
 
     /// The addresses to measure, if that is due or `insist` is set. `measured` must follow.
     pub fn due(&self, now: Nanos, insist: bool) -> Option<Vec<Address>> {
-        (insist || now >= self.next_measure).then(|| self.all.keys().copied().collect())
+        let is_due = (insist || now >= self.next_measure) && (!self.all.is_empty() || self.untouched > 0);
+        is_due.then(|| self.all.keys().copied().collect())
     }
 
     pub fn measured(&mut self, now: Nanos, began: Nanos, untouched: Bytes) {
         (self.next_measure, self.untouched) = (now + clock::on_this_thread().saturating_sub(began) * REST, untouched);
     }
 
-    /// Measures one, given what its own account has of it. Returns that account's new share, and the whole.
-    pub fn measure(&mut self, (start, length): (Address, Bytes), own: Bytes, accounts: &mut Accounts, time: Nanos) -> Option<(Bytes, Bytes)> {
-        let (total, Reservation { library, lent }) = (resident(start, length)?, self.all.get_mut(&start)?);
+    /// Shares out a mapping's `total` resident bytes, given what its own account has. Returns that account's new share.
+    pub fn share(&mut self, start: Address, total: Bytes, own: Bytes, accounts: &mut Accounts, time: Nanos) -> Bytes {
+        let Some(Reservation { library, lent }) = self.all.get_mut(&start) else { return total };
         let before = own + lent.iter().map(|loan| loan.1).sum::<Bytes>();
         if total > before {
-            let Some(&caller) = library.and_then(|library| self.callers.get(&library)) else { return Some((total, total)) };
-            let account = if lent.len() < MAX_CALLERS { accounts.open(caller, Pool::Heap) } else { lent[lent.len() - 1].0 };
+            let Some(&caller) = library.and_then(|library| self.callers.get(&library)) else { return total };
+            let account =
+                if lent.len() < MAX_CALLERS { accounts.open(caller, Pool::Heap) } else { lent[lent.len() - 1].0 };
             let earlier = lent.iter().position(|loan| loan.0 == account).map(|index| lent.remove(index).1);
             lent.push((account, earlier.unwrap_or(0) + total - before));
-            accounts.add(account, Balance { bytes: total - before, count: earlier.is_none().into(), variance: 0 }, time, false);
+            accounts.add(
+                account,
+                Balance { bytes: total - before, count: earlier.is_none().into(), variance: 0 },
+                time,
+                false,
+            );
         }
         let mut fall = before.saturating_sub(total);
         while let Some((account, held)) = lent.last_mut().filter(|_| fall > 0) {
@@ -120,6 +113,6 @@ impl Reservations {
             accounts.settle(*account);
             lent.retain(|loan| loan.1 > 0);
         }
-        Some((own - fall, total))
+        own - fall
     }
 }

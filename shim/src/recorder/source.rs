@@ -1,14 +1,19 @@
-//! Python source: lines to quote, and the loop statement around a line.
+//! Lines of Python source to quote. Nothing that is judged depends on them.
 
+use crate::capture::stack::table::Code;
+use crate::cpython::flow::{Form, Loop};
+use crate::state::config;
 use rustc_hash::FxHashMap;
 use std::ffi::OsStr;
-use std::ops::RangeInclusive;
 use std::os::unix::ffi::OsStrExt;
 use std::path::Path;
+use std::time::{Duration, UNIX_EPOCH};
 
 const MAX_FILE_BYTES: u64 = 4 << 20;
 const MAX_CACHED_BYTES: usize = 4 << 20;
 const MAX_LINE: usize = 200;
+/// How far from its first instruction a statement may begin, past decorators or comments.
+const NEARBY: usize = 16;
 
 #[derive(Default)]
 pub struct Sources {
@@ -20,10 +25,8 @@ pub struct Sources {
 
 pub struct Source {
     lines: Vec<String>,
-    loops: Vec<RangeInclusive<u32>>,
-    /// The loops that are statements, and not comprehensions.
-    repeated: Vec<RangeInclusive<u32>>,
-    branches: Vec<RangeInclusive<u32>>,
+    /// It was written after the process began, perhaps after its code was loaded.
+    may_be_edited: bool,
 }
 
 impl Sources {
@@ -31,106 +34,58 @@ impl Sources {
         if self.given.len() >= 4096 {
             self.given.clear();
         }
-        self.given.insert(file.to_owned(), Source::parse(text));
+        self.given.insert(file.to_owned(), Source::new(text, false));
     }
 
-    pub fn get(&mut self, file: &str) -> Option<&Source> {
-        if self.given.contains_key(file) {
-            return self.given.get(file);
+    /// None if the file cannot be read, or no longer holds this code where it was.
+    pub fn of(&mut self, code: &Code) -> Option<&Source> {
+        if self.given.contains_key(&code.file) {
+            return self.given.get(&code.file);
         }
-        if !self.files.contains_key(file) {
+        if !self.files.contains_key(&code.file) {
             if self.bytes > MAX_CACHED_BYTES {
                 (self.files, self.bytes) = Default::default();
             }
-            let path = Path::new(&crate::state::config::get().header.directory)
-                .join(OsStr::from_bytes(&crate::cpython::api::path_bytes(file)));
-            // Never a pipe or a terminal: reading would take the program's input.
-            let plain = path.metadata().is_ok_and(|about| about.is_file() && about.len() <= MAX_FILE_BYTES);
-            let text = plain.then(|| std::fs::read(path).ok()).flatten();
-            self.bytes += 256 + text.as_ref().map_or(0, Vec::len);
-            self.files.insert(file.to_owned(), text.map(|text| Source::parse(&String::from_utf8_lossy(&text))));
+            let source = Source::read(&code.file);
+            self.bytes += 256 + source.iter().flat_map(|source| &source.lines).map(String::len).sum::<usize>();
+            self.files.insert(code.file.clone(), source);
         }
-        self.files.get(file)?.as_ref()
+        self.files.get(&code.file)?.as_ref().filter(|source| !source.may_be_edited || source.defines(code))
     }
 }
 
-/// A logical line, with strings and comments blanked out.
-struct Statement {
-    lines: RangeInclusive<u32>,
-    code: String,
-}
-
-fn statements(text: &str) -> Vec<Statement> {
-    let (mut all, mut code, mut first, mut line, mut depth) = (Vec::new(), String::new(), 1, 1, 0usize);
-    let mut rest = text.trim_start_matches('\u{feff}');
-    while let Some(next) = rest.chars().next() {
-        let length = match next {
-            '#' => rest.find('\n').unwrap_or(rest.len()),
-            '"' | '\'' => string_length(rest, next),
-            '\\' => 1 + rest[1..].find('\n').filter(|&at| at <= 1).map_or(0, |at| at + 1),
-            _ => next.len_utf8(),
-        };
-        match next {
-            '\n' if depth == 0 => {
-                all.push(Statement { lines: first..=line, code: std::mem::take(&mut code) });
-                first = line + 1;
-            }
-            '(' | '[' | '{' => depth += 1,
-            ')' | ']' | '}' => depth = depth.saturating_sub(1),
-            _ => {}
-        }
-        if next != '#' && (next != '\n' || depth > 0) {
-            code.push(next);
-        }
-        line += rest[..length].matches('\n').count() as u32;
-        rest = &rest[length..];
+fn keyword_of(line: &str) -> Option<Form> {
+    let mut words = line.split(|c: char| !c.is_alphanumeric() && c != '_').filter(|word| !word.is_empty());
+    match words.find(|&word| word != "async").filter(|_| line.trim_start().starts_with(char::is_alphabetic))? {
+        "for" => Some(Form::For),
+        "while" => Some(Form::While),
+        _ => None,
     }
-    all.push(Statement { lines: first..=line, code });
-    all.retain(|statement| !statement.code.trim().is_empty());
-    all
-}
-
-fn string_length(text: &str, quote: char) -> usize {
-    let bytes = text.as_bytes();
-    let delimiter = if bytes.starts_with(&[quote as u8; 3]) { &bytes[..3] } else { &bytes[..1] };
-    let mut at = delimiter.len();
-    while at < bytes.len() && !bytes[at..].starts_with(delimiter) {
-        if bytes[at] == b'\n' && delimiter.len() == 1 {
-            return at;
-        }
-        at += if bytes[at] == b'\\' { 2 } else { 1 };
-    }
-    (at + delimiter.len()).min(bytes.len())
 }
 
 impl Source {
-    fn parse(text: &str) -> Source {
-        let statements = statements(text);
-        let indent = |statement: &Statement| statement.code.len() - statement.code.trim_start().len();
-        let (mut loops, mut repeated, mut branches) = (Vec::new(), Vec::new(), Vec::new());
-        for (index, statement) in statements.iter().enumerate() {
-            let mut words =
-                statement.code.split(|c: char| !c.is_alphanumeric() && c != '_').filter(|word| !word.is_empty());
-            let leading = words.clone().find(|&word| word != "async");
-            let with_body = || {
-                let body = statements[index + 1..].iter().take_while(|inner| indent(inner) > indent(statement));
-                *statement.lines.start()..=*body.last().unwrap_or(statement).lines.end()
-            };
-            if matches!(leading, Some("if" | "elif" | "else" | "except" | "case")) {
-                branches.push(with_body());
-            } else if matches!(leading, Some("for" | "while")) {
-                loops.push(with_body());
-                repeated.push(with_body());
-            } else if words.any(|word| word == "for") {
-                loops.push(statement.lines.clone());
-            }
-        }
-        Source {
-            lines: text.lines().map(|line| line.trim_end().chars().take(MAX_LINE).collect()).collect(),
-            loops,
-            repeated,
-            branches,
-        }
+    fn new(text: &str, may_be_edited: bool) -> Source {
+        let lines = text.trim_start_matches('\u{feff}').lines();
+        Source { lines: lines.map(|line| line.trim_end().chars().take(MAX_LINE).collect()).collect(), may_be_edited }
+    }
+
+    fn read(file: &str) -> Option<Source> {
+        let header = &config::get().header;
+        let path = Path::new(&header.directory).join(OsStr::from_bytes(&crate::cpython::api::path_bytes(file)));
+        // Never a pipe or a terminal: reading would take the program's input.
+        let about = path.metadata().ok().filter(|about| about.is_file() && about.len() <= MAX_FILE_BYTES)?;
+        let may_be_edited = about.modified().is_ok_and(|time| time > UNIX_EPOCH + Duration::from_nanos(header.started));
+        Some(Source::new(&String::from_utf8_lossy(&std::fs::read(path).ok()?), may_be_edited))
+    }
+
+    fn from(&self, line: u32) -> &[String] {
+        self.lines.get(line.saturating_sub(1) as usize..).unwrap_or_default()
+    }
+
+    fn defines(&self, code: &Code) -> bool {
+        let (lines, name) = (self.from(code.first_line), code.function.rsplit('.').next().unwrap_or_default());
+        let is_decorated = lines.first().is_some_and(|line| line.trim_start().starts_with('@'));
+        lines.iter().take(if is_decorated { NEARBY } else { 1 }).any(|line| line.contains(&format!("def {name}")))
     }
 
     /// The number of the first line, and the lines around `line`.
@@ -140,26 +95,14 @@ impl Source {
         Some((first, lines.to_vec()))
     }
 
-    /// Whether `line` stands in a `for` or `while` statement of its function.
-    pub fn is_repeated(&self, line: u32, function_line: u32) -> bool {
-        self.repeated.iter().any(|lines| *lines.start() >= function_line && lines.contains(&line))
-    }
-
-    /// Whether `line` stands in a branch within its loop or, outside any loop, within its function.
-    pub fn is_conditional(&self, line: u32, function_line: u32) -> bool {
-        let start = self.loop_around(line, function_line).map_or(function_line, |(lines, _)| *lines.start());
-        self.branches.iter().any(|branch| *branch.start() > start && branch.contains(&line))
-    }
-
-    /// The innermost loop or comprehension around `line`, in a function that begins at `function_line`.
-    pub fn loop_around(&self, line: u32, function_line: u32) -> Option<(RangeInclusive<u32>, &str)> {
-        let lines = self
-            .loops
-            .iter()
-            .rev()
-            .find(|lines| lines.contains(&line))
-            .filter(|lines| *lines.start() >= function_line)?;
-        Some((lines.clone(), self.lines.get(*lines.start() as usize - 1)?.trim()))
+    /// The number and text of a loop's first line. `while True:` has no instruction of its own.
+    pub fn heading(&self, found: &Loop) -> Option<(u32, &str)> {
+        let start = *found.lines.start();
+        let upwards = (1..=start).rev().take(NEARBY).filter_map(|line| Some((line, self.from(line).first()?.trim())));
+        match found.form {
+            Form::Comprehension => upwards.take(1).find(|(_, text)| keyword_of(text).is_none()),
+            form => upwards.into_iter().find(|(_, text)| keyword_of(text) == Some(form)),
+        }
     }
 }
 
@@ -167,34 +110,23 @@ impl Source {
 mod tests {
     use super::*;
 
-    const PROGRAM: &str = "\
-for epoch in range(3):  # while
-    text = '''
-for no in this:
-'''
-    for batch in (a,
- b):
-        work('for')
-
-    total = sum([
-        x for x in y])
-    def inner():
-        pass
-done()
-";
+    const PROGRAM: &str = "@cached\ndef serve():\n    while True:\n        # for ever\n        work([x for x in y])\n";
 
     #[test]
-    fn finds_the_loop_around_a_line() {
-        for text in
-            [PROGRAM.to_owned(), PROGRAM.replace('\n', "\r\n"), format!("\u{feff}{PROGRAM}").replace("    ", "\t")]
-        {
-            let source = Source::parse(&text);
-            let around = |line, function| source.loop_around(line, function).map(|(lines, _)| lines);
-            assert_eq!(around(3, 1), Some(1..=12));
-            assert_eq!(around(7, 1), Some(5..=7));
-            assert_eq!(around(10, 1), Some(9..=10));
-            assert_eq!(around(12, 11), None);
-            assert_eq!(around(13, 1), None);
+    fn a_loop_is_quoted_from_its_keyword_however_the_file_was_saved() {
+        for text in [PROGRAM.to_owned(), PROGRAM.replace('\n', "\r\n"), format!("\u{feff}{PROGRAM}")] {
+            let source = Source::new(&text, false);
+            let heading = |form| source.heading(&Loop { form, body: 0..2, lines: 5..=5 });
+            assert_eq!(heading(Form::While), Some((3, "while True:")));
+            assert_eq!(heading(Form::Comprehension), Some((5, "work([x for x in y])")));
+            assert_eq!(heading(Form::For), None);
         }
+    }
+
+    #[test]
+    fn a_function_that_has_moved_is_not_quoted() {
+        let code = Code { function: "serve".to_owned(), first_line: 1, ..Code::default() };
+        assert!(Source::new(PROGRAM, true).defines(&code));
+        assert!(!Source::new(&format!("# notes\n{PROGRAM}"), true).defines(&code));
     }
 }

@@ -18,6 +18,11 @@ pub enum Kind {
     Unshared,
     Mapped,
     ArenaMapped,
+    /// A large mapping, as the ledger keeps it.
+    Reserved,
+    /// `size` is how much of a large mapping was in memory just before it was unmapped.
+    Touched,
+    FileMapped,
     Unmapped,
     Remapping,
     Remapped,
@@ -28,6 +33,9 @@ pub enum Kind {
     /// The lane now belongs to the thread whose id is `address`.
     Thread,
     Step,
+    /// A reading of a `for` loop's iterator. `stack` is the node of its frame, `precision` its place among
+    /// that frame's loops, `address` tells its passes apart, and `size` is its position.
+    Iterated,
     /// `address` is the child's id, and `size` the signal.
     ChildKilled,
 }

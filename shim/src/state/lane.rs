@@ -5,6 +5,7 @@ use super::event::Event;
 use super::thread::{self, Thread};
 use crate::arch::prefetch;
 use crate::sys::{self, clock};
+use leakline_trace::NodeId;
 use std::cell::{Cell, UnsafeCell};
 use std::mem::MaybeUninit;
 use std::sync::atomic::Ordering::{Acquire, Relaxed, Release, SeqCst};
@@ -40,6 +41,8 @@ pub struct Owner {
     pub gave_up_at: Cell<usize>,
     /// The reader has yet to be told that the lane has changed hands.
     pub is_new: Cell<bool>,
+    /// The Python frame of the last exact block, and how many came from it just before.
+    pub repeated: Cell<(NodeId, u32)>,
 }
 
 static LANES: AtomicPtr<Lane> = AtomicPtr::new(std::ptr::null_mut());

@@ -37,6 +37,11 @@ pub fn on_this_thread() -> u64 {
     read(libc::CLOCK_THREAD_CPUTIME_ID)
 }
 
+/// The processor time that the whole process has had.
+pub fn on_all_threads() -> u64 {
+    read(libc::CLOCK_PROCESS_CPUTIME_ID)
+}
+
 pub fn since_epoch() -> u64 {
     read(libc::CLOCK_REALTIME)
 }

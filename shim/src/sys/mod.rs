@@ -9,6 +9,7 @@ pub mod folder;
 pub mod headroom;
 pub mod lock;
 pub mod malloc;
+pub mod pages;
 pub mod real;
 pub mod slab;
 

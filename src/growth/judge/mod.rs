@@ -60,6 +60,8 @@ pub enum Doubt {
     Paused,
     /// It has fallen back before, but ends above where it ever did.
     NewHigh,
+    /// It came within one call, with no sign that the call is made again.
+    OneCall,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -127,7 +129,8 @@ fn of_lasting(floors: Floors, lasting: &[Point], wander: f64) -> Course {
     let later = rises::of(windows, lasting, wander);
     let Some(&last) = later.last() else { return Course::Flat };
     // One heavy sample early on must not discredit the many light ones after it.
-    let stands_out = |from: Point| last.level - from.floor > SIGNIFICANCE * (last.variance - from.variance).abs().sqrt();
+    let stands_out =
+        |from: Point| last.level - from.floor > SIGNIFICANCE * (last.variance - from.variance).abs().sqrt();
     if ![0, lasting.len() / 4, lasting.len() / 2].into_iter().any(|index| stands_out(lasting[index])) {
         return Course::Faint;
     }
@@ -150,12 +153,12 @@ fn despite_falls(floors: Floors, lasting: &[Point], falls: &Falls) -> Course {
         // A few bottoms can lie in rising order by chance, but not by more than a fall's depth.
         Course::Rising(pace) if pace.rises > FEW + 1 || gained > falls.depth => Course::Rising(pace),
         Course::Rising(pace) => Course::Unclear { doubt: Doubt::FewRises(pace.rises), bytes: gained, at: end },
-        course @ Course::Unclear { doubt: Doubt::FewRises(2..), .. } if falls.wander == 0.0 => course,
         _ if falls.depth < 2.0 * SIGNIFICANCE * last.variance.sqrt() && gained < falls.depth => Course::Faint,
         // The more teeth have fallen, the further the next may outgrow them.
         _ if last.floor - falls.top > falls.depth * falls.count as f64 / FAR => {
             Course::Unclear { doubt: Doubt::NewHigh, bytes: last.floor - falls.top, at: end }
         }
+        course @ Course::Unclear { doubt: Doubt::FewRises(2..), .. } if falls.wander == 0.0 => course,
         course @ (Course::Jumped { .. } | Course::LevelledOff { .. }) if gained > falls.depth => course,
         _ => Course::FallsBack { height: falls.depth },
     }

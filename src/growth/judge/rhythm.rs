@@ -81,9 +81,7 @@ fn of_bursts(rises: &[Rise], bursts: &[Burst], stretch: Stretch) -> Course {
                 Course::Rising(Pace { rises: rises.len() + 1, bursts: FEW, ..pace(rises, bursts, stretch) })
             }
             _ if quiet >= later_span.max((end.x - start.x) * AFTERMATH) => stopped(rises),
-            _ => {
-                unclear(Doubt::FewRises(bursts.len()), size(after(bursts[bursts.len() - 1], start.x)))
-            }
+            _ => unclear(Doubt::FewRises(bursts.len()), size(after(bursts[bursts.len() - 1], start.x))),
         };
     }
     let doubling = next_gap_if_doubling(rises);
@@ -135,8 +133,7 @@ fn next_gap_if_doubling(rises: &[Rise]) -> Option<f64> {
 fn steady_tail(rises: &[Rise], end: f64) -> Option<&[Rise]> {
     let keeps_pace = |share: f64| {
         let length = (end - rises[0].x()) * share;
-        let tail =
-            Some(after(rises, end - length)).filter(|tail| tail.len() >= MANY)?;
+        let tail = Some(after(rises, end - length)).filter(|tail| tail.len() >= MANY)?;
         let mut sizes: Vec<f64> = tail.iter().map(|rise| rise.size).collect();
         sizes.sort_by(f64::total_cmp);
         // One jump must not make the steady growth after it look slow.

@@ -31,8 +31,12 @@ pub fn entry(page: &mut Page, report: &Report, group: &Group, number: usize) {
         let (own, usual) = (size(faster.bytes_per_step), size(faster.usual_bytes_per_step));
         page.field("differs", &format!("{who}: +{own} per step, against {usual} in the others"));
     }
+    if let Some(what) = &first.what {
+        page.field("what", what);
+    }
     match first.kind {
         Kind::Leak => origin(page, first, others.filter(|other| other.space == group.space)),
+        _ if first.what.is_some() => {}
         Kind::Fragmentation => page.field("what", "RSS grows while live bytes stay flat: malloc fragmentation"),
         _ if first.is_on_device() => page.field("what", "nvidia-smi's figure grows, and no allocation explains it"),
         _ => page.field("what", "RSS grows, and no allocation explains it"),
@@ -49,7 +53,7 @@ pub fn entry(page: &mut Page, report: &Report, group: &Group, number: usize) {
             &words::holder(holder),
         );
     }
-    if group.holders.is_empty() && first.stack.iter().any(|frame| frame.module.is_none()) {
+    if group.holders.is_empty() && first.what.is_none() && first.stack.iter().any(|frame| frame.module.is_none()) {
         page.field("held by", "no owner found");
     }
     if let Some(shapes) = first.holders.first().and_then(words::shapes) {

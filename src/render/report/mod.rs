@@ -6,7 +6,6 @@ mod oom;
 use super::page::{Page, Tone};
 use super::summary::{self, rate};
 use super::words::{self, count, duration, plural, size};
-use crate::growth::phases::LEAST_STEPS;
 use crate::report::model::*;
 
 const LEAKS_SHOWN: usize = 3;
@@ -39,40 +38,50 @@ fn subject(report: &Report) -> Option<&ProcessReport> {
 
 fn headline(page: &mut Page, report: &Report) {
     let Some(process) = subject(report) else { return };
-    let span = process.steps.map_or_else(|| duration(process.judged_seconds), |steps| plural(steps, "step"));
-    let peaks: Vec<_> =
-        process.spaces.iter().map(|space| format!("{} {}", space.name, size(space.peak_bytes))).collect();
-    let (tone, word, text) = match report.verdict {
-        Verdict::Leak => {
-            let top = &report.findings[0];
-            let space = process.spaces.iter().find(|space| space.name == top.space);
-            let rate = space.map_or_else(
-                || rate(top.bytes_per_step, top.bytes_per_second),
-                |space| rate(space.leak_bytes_per_step, space.leak_bytes_per_second),
-            );
-            let since = top.at_step.filter(|&step| step > 1).map_or_else(
-                || format!("steadily over {span}"),
-                |step| format!("from step {} of {}", count(step), span.trim_end_matches(" steps")),
-            );
-            let full =
-                space.and_then(|space| space.seconds_until_full.zip(space.fills)).filter(|_| process.oom.is_none());
-            let full = full.map(|(seconds, what)| format!("; {what} full in about {}", duration(seconds)));
-            (Tone::Bad, "LEAK", format!("{} grows {rate}, {since}{}", top.space, full.unwrap_or_default()))
-        }
-        Verdict::NoLeak => {
-            (Tone::Good, "NO LEAK", format!("nothing keeps growing over {span}; peaks: {}", peaks.join(", ")))
-        }
-        Verdict::TooShort if process.steps.is_some() => (
-            Tone::Unsure,
-            "TOO SHORT",
-            format!("{span} cannot tell a leak from a warm-up; run {LEAST_STEPS} or more. Peaks: {}", peaks.join(", ")),
-        ),
-        Verdict::TooShort => {
-            (Tone::Unsure, "TOO SHORT", format!("no loop or sustained work to judge by; peaks: {}", peaks.join(", ")))
-        }
-    };
+    let (tone, word, mut text) = summary::verdict(report);
+    if report.verdict == Verdict::Leak {
+        text = leak_headline(process, &report.findings[0]);
+    }
     page.line(&[(tone, word), (Tone::Plain, "  "), (Tone::Strong, &text)]);
+    if report.verdict != Verdict::Leak {
+        for finding in report.findings.iter().filter(|finding| finding.undecided.is_some()).take(LEAKS_SHOWN) {
+            let holder = finding.holders.first().map(words::holder);
+            page.field(
+                "in doubt",
+                &format!("{} of {} at {}", size(finding.grown_bytes), finding.space, summary::origin(finding)),
+            );
+            holder.inspect(|holder| page.field("held by", holder));
+        }
+        match (&report.undecided, summary::power(process)) {
+            (Some(undecided), _) => page.field("to settle", &undecided.advice),
+            (None, Some(power)) => page.field("checked", &power),
+            (None, None) => {}
+        }
+        let peaks = process.spaces.iter().map(|space| format!("{} {}", space.name, size(space.peak_bytes)));
+        page.field("peaks", &Vec::from_iter(peaks).join(", "));
+    }
     page.gap();
+}
+
+fn leak_headline(process: &ProcessReport, top: &Finding) -> String {
+    let (span, space) = (summary::span(process), process.spaces.iter().find(|space| space.name == top.space));
+    let rate = space.filter(|_| top.bytes_per_step.is_some() || process.steps.is_none()).map_or_else(
+        || rate(top.bytes_per_step, top.bytes_per_second),
+        |space| rate(space.leak_bytes_per_step, space.leak_bytes_per_second),
+    );
+    let since = match (top.bursts, top.at_step.filter(|&step| step > 1), top.at_seconds) {
+        (_, None, Some(seconds)) if top.bytes_per_step.is_none() && process.steps.is_some() => {
+            format!("outside the steps, from {} on", duration(seconds))
+        }
+        (Some(bursts), ..) => format!("in {} over {span}", plural(bursts, "burst")),
+        (_, Some(step), _) if Some(step) < process.steps => {
+            format!("from step {} of {}", count(step), span.trim_end_matches(" steps"))
+        }
+        _ => format!("steadily over {span}"),
+    };
+    let full = space.and_then(|space| space.seconds_until_full.zip(space.fills)).filter(|_| process.oom.is_none());
+    let full = full.map(|(seconds, what)| format!("; {what} full in about {}", duration(seconds)));
+    format!("{} grows {rate}, {since}{}", top.space, full.unwrap_or_default())
 }
 
 fn harmless(page: &mut Page, report: &Report) {
@@ -138,6 +147,13 @@ fn footer(page: &mut Page, report: &Report) {
                     words::place(site),
                     words::shorten(process.step_source.as_deref().unwrap_or_default(), 72)
                 ),
+            );
+        }
+        if let Some(space) = process.spaces.iter().find(|space| space.untouched_bytes >= space.peak_bytes.max(16 << 20))
+        {
+            row(
+                "reserved",
+                &format!("{} more is mapped but was never touched, and takes no memory", size(space.untouched_bytes)),
             );
         }
         if process.ended != "exit 0" {

@@ -89,3 +89,17 @@ pub unsafe extern "C" fn leave(exit: usize) -> ! {
         "ret",
     )
 }
+
+/// A system call that does not go through libc. An error comes back as its negated number.
+///
+/// # Safety
+/// The call's own contract.
+pub unsafe fn kernel(number: usize, [a, b, c, d, e, f]: Arguments) -> isize {
+    let result;
+    // SAFETY: the caller's promise; the kernel changes only these registers.
+    unsafe {
+        std::arch::asm!("syscall", inlateout("rax") number => result, in("rdi") a, in("rsi") b, in("rdx") c,
+            in("r10") d, in("r8") e, in("r9") f, out("rcx") _, out("r11") _, options(nostack));
+    }
+    result
+}

@@ -2,20 +2,23 @@
 //! detail, so that a program which makes code without end cannot make the shim grow.
 
 use crate::capture::installed::Installed;
+use crate::cpython::flow::Flow;
 use crate::cpython::frames::{CodeInfo, RawFrame};
 use crate::state::config;
 use crate::sys::{elf, lock::Lock, slab::Slab};
 use hashbrown::HashTable;
-use leakline_trace::origin::IMPORT_FILE;
+use leakline_trace::origin::{IMPORT_FILE, SHORTENED_FILE};
 use leakline_trace::{CodeId, Frame, ModuleId, NodeId, StackId};
 use rustc_hash::{FxBuildHasher, FxHashMap};
 use std::hash::{BuildHasher, Hash};
 
-#[derive(PartialEq, Hash)]
+#[derive(Default, PartialEq, Hash)]
 pub struct Code {
     pub file: String,
     pub function: String,
     pub first_line: u32,
+    pub is_users: bool,
+    pub flow: Flow,
 }
 
 #[derive(PartialEq, Hash)]
@@ -57,12 +60,16 @@ pub static TABLE: Lock<Table> = Lock::new(Table {
     stacks: Index(HashTable::new(), &STACKS),
     by_address: FxHashMap::with_hasher(FxBuildHasher),
     short_lived_codes: 0,
+    has_overflowed: false,
     installed: Installed::new(),
 });
 
 const MAX_CODES: usize = 1 << 15;
 /// Once this many code objects have come and gone, new ones without a file share one name.
 const MAX_SHORT_LIVED_CODES: usize = 4096;
+
+/// The last eighth of each table is kept for stacks of at most this many frames.
+const SHORT_STACK: usize = 8;
 
 fn max_nodes() -> usize {
     if config::get().exact || config::get().native { 1 << 21 } else { 1 << 18 }
@@ -103,6 +110,8 @@ pub struct Table {
     stacks: Index<Stack>,
     by_address: FxHashMap<usize, KnownCode>,
     short_lived_codes: usize,
+    /// Some blocks have had no stack at all.
+    pub has_overflowed: bool,
     pub installed: Installed,
 }
 
@@ -114,14 +123,16 @@ impl Table {
     }
 
     fn named_code(&mut self, file: &str, function: &str) -> CodeId {
-        let code = Code { file: file.to_owned(), function: function.to_owned(), first_line: 0 };
+        let code = Code { file: file.to_owned(), function: function.to_owned(), ..Code::default() };
         CodeId(self.codes.intern(code, usize::MAX).unwrap_or(0))
     }
 
-    fn code_id(&mut self, frame: RawFrame) -> Option<CodeId> {
+    fn code_id(&mut self, frame: RawFrame, is_users: bool) -> Option<CodeId> {
         let CodeInfo { file, function, first_line } = frame.code_info();
         let crowded = self.short_lived_codes > MAX_SHORT_LIVED_CODES && !file.starts_with('/');
-        let id = self.codes.intern(Code { file, function, first_line }, if crowded { 0 } else { MAX_CODES });
+        let flow = if function.ends_with("<genexpr>") { frame.flow().into_expression() } else { frame.flow() };
+        let id =
+            self.codes.intern(Code { file, function, first_line, is_users, flow }, if crowded { 0 } else { MAX_CODES });
         self.by_address.get_mut(&frame.code)?.id = Some(CodeId(id?));
         id.map(CodeId)
     }
@@ -131,10 +142,31 @@ impl Table {
         self.nodes.intern(Node { parent, depth, frame }, limit).map(NodeId)
     }
 
-    /// The library code that an import runs becomes one frame: nobody can act on it, and it is most
-    /// of all stacks.
+    pub fn node(&mut self, parent: NodeId, frame: Frame) -> Option<NodeId> {
+        self.child(parent, frame, max_nodes())
+    }
+
     pub fn python_stack(&mut self, below: StackId, innermost_first: impl Iterator<Item = RawFrame>) -> StackId {
-        let (mut node, mut importing) = (stack(below).python, false);
+        let (frames, importing) = self.frames(innermost_first);
+        let limit = if frames.len() <= SHORT_STACK { max_nodes() } else { max_nodes() / 8 * 7 };
+        let found = self.chain(stack(below).python, &frames, importing, limit).or_else(|| {
+            let code = self.named_code(SHORTENED_FILE, "");
+            let short = [vec![Frame::Python { code, line: 0, position: 0, entry: true }], shortened(&frames)].concat();
+            self.chain(NodeId::NONE, &short, importing, max_nodes())
+        });
+        self.has_overflowed |= found.is_none();
+        found.unwrap_or_default()
+    }
+
+    fn chain(&mut self, below: NodeId, frames: &[Frame], importing: bool, limit: usize) -> Option<StackId> {
+        let python = frames.iter().try_fold(below, |parent, &frame| self.child(parent, frame, limit))?;
+        self.stacks.intern(Stack { python, importing, ..Stack::default() }, limit / 2).map(StackId)
+    }
+
+    /// Outermost first, and whether the last is an import. The library code that an import runs becomes
+    /// one frame: nobody can act on it, and it is most of all stacks.
+    fn frames(&mut self, innermost_first: impl Iterator<Item = RawFrame>) -> (Vec<Frame>, bool) {
+        let (mut frames, mut importing) = (Vec::new(), false);
         for raw in innermost_first.collect::<Vec<_>>().into_iter().rev() {
             let known = *self.by_address.entry(raw.code).or_insert_with(|| {
                 let file = raw.code_info().file;
@@ -145,18 +177,15 @@ impl Table {
                 continue;
             }
             importing = known.importer;
-            let frame = match if importing { None } else { known.id.or_else(|| self.code_id(raw)) } {
+            frames.push(match if importing { None } else { known.id.or_else(|| self.code_id(raw, known.user)) } {
                 Some(code) => Frame::Python { code, line: raw.line(), position: raw.position(), entry: raw.is_entry() },
                 None => {
                     let code = self.named_code(if importing { IMPORT_FILE } else { "<generated>" }, "");
                     Frame::Python { code, line: 0, position: 0, entry: true }
                 }
-            };
-            let Some(child) = self.child(node, frame, max_nodes()) else { break };
-            node = child;
+            });
         }
-        let stack = Stack { python: node, importing, ..Stack::default() };
-        StackId(self.stacks.intern(stack, max_nodes() / 2).unwrap_or(0))
+        (frames, importing)
     }
 
     /// The interpreter's own start-up counts as an import.
@@ -184,6 +213,20 @@ impl Table {
         let module = Module { path, build_id: object.identity() };
         ModuleId(self.modules.intern(module, MAX_CODES).unwrap_or(0))
     }
+}
+
+/// What tells a site and its loop: the last call of each of the user's functions, and the innermost frame.
+fn shortened(frames: &[Frame]) -> Vec<Frame> {
+    let (mut kept, mut seen) = (Vec::new(), Vec::new());
+    for &frame in frames.iter().rev() {
+        if let Frame::Python { code, .. } = frame
+            && (kept.is_empty() || CODES.get(code.0).is_some_and(|code| code.is_users) && !seen.contains(&code))
+        {
+            kept.push(frame);
+            seen.push(code);
+        }
+    }
+    kept.into_iter().take(SHORT_STACK).rev().collect()
 }
 
 /// A program that was started through the loader is its first argument.

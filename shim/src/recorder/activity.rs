@@ -1,0 +1,32 @@
+//! What is written beside each reading of the host.
+
+use super::Recorder;
+use crate::capture::stack::table::TABLE;
+use crate::sys::clock;
+use leakline_trace::{HostGauge, Record, Vitals};
+use std::os::unix::fs::MetadataExt;
+
+/// A folder has two links, and one for each folder in it.
+fn threads() -> u32 {
+    std::fs::metadata("/proc/self/task").map_or(0, |about| about.nlink().saturating_sub(2) as u32)
+}
+
+impl Recorder {
+    pub(super) fn write_gauge(&mut self, gauge: Option<HostGauge>) {
+        let Some(gauge) = gauge else { return };
+        self.journal.write(&Record::Host(gauge));
+        self.journal.write(&Record::Vitals(Vitals {
+            processor: clock::on_all_threads(),
+            threads: threads(),
+            reserved: self.ledger.reservations.untouched,
+            arenas_only: self.attention.objects.has_stopped(),
+            out_of_stacks: TABLE.lock().has_overflowed,
+        }));
+        if self.journal.budget.has(0.0) {
+            self.mapped_files
+                .take_changes()
+                .into_iter()
+                .for_each(|files| self.journal.write(&Record::MappedFiles(files)));
+        }
+    }
+}

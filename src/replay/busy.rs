@@ -1,0 +1,71 @@
+//! The run's clock with its idle spells and imports taken out, so that a sleep excuses no growth.
+
+use crate::thresholds::SECONDS_PER_ALLOCATION;
+use leakline_trace::Nanos;
+
+/// The share of a core that the recorder's own thread can take in a sleeping process.
+const IDLE_LOAD: f64 = 0.02;
+
+#[derive(Default)]
+pub(crate) struct BusyClock {
+    /// Seconds, at each checkpoint.
+    readings: Vec<f64>,
+    /// The checkpoints since the last reading of the processor's time.
+    waiting: Vec<Interval>,
+    processor: (Nanos, Nanos),
+    load: f64,
+}
+
+/// From one checkpoint to the next.
+pub(crate) struct Interval {
+    pub nanos: Nanos,
+    pub allocations: u64,
+    pub is_importing: bool,
+}
+
+impl Interval {
+    fn busy(&self, load: f64) -> f64 {
+        let seconds = if self.is_importing { 0.0 } else { self.nanos as f64 / 1e9 };
+        seconds.min(seconds * load + self.allocations as f64 * SECONDS_PER_ALLOCATION)
+    }
+}
+
+impl BusyClock {
+    pub fn checkpoint(&mut self, interval: Interval) {
+        self.readings.push(self.readings.last().unwrap_or(&0.0) + interval.busy(self.load));
+        self.waiting.push(interval);
+    }
+
+    /// Corrects the checkpoints since the last reading, which were given the load before it.
+    pub fn processor(&mut self, time: Nanos, used: Nanos) {
+        let (then, before) = std::mem::replace(&mut self.processor, (time, used));
+        self.load = (used.saturating_sub(before) as f64 / time.saturating_sub(then).max(1) as f64 - IDLE_LOAD).max(0.0);
+        self.readings.truncate(self.readings.len() - self.waiting.len());
+        for interval in std::mem::take(&mut self.waiting) {
+            self.readings.push(self.readings.last().unwrap_or(&0.0) + interval.busy(self.load));
+        }
+    }
+
+    /// Checkpoints count from 1.
+    pub fn at(&self, checkpoint: u64) -> f64 {
+        *self.readings[..self.readings.len().min(checkpoint as usize)].last().unwrap_or(&0.0)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn only_computing_or_allocating_counts() {
+        const SECOND: Nanos = 1_000_000_000;
+        let (mut clock, mut used) = (BusyClock::default(), 0);
+        let seconds = [("import", 1, 0), ("compute", 2, 0), ("sleep", 0, 0), ("wait for input", 0, 5000)];
+        for (&(name, cores, allocations), number) in seconds.iter().zip(1..) {
+            used += cores * SECOND;
+            clock.checkpoint(Interval { nanos: SECOND, allocations, is_importing: name == "import" });
+            clock.processor(number * SECOND, used);
+        }
+        assert_eq!([0, 1, 2, 3, 4, 99].map(|checkpoint| clock.at(checkpoint)), [0.0, 0.0, 1.0, 1.0, 2.0, 2.0]);
+    }
+}

@@ -1,0 +1,149 @@
+//! Which loops a user would call steps. They give a rate its unit, and let a training loop be judged
+//! by its own end, whatever follows it. Growth that none of them covers is judged over the whole run.
+
+use super::catalog::Catalog;
+use super::loops::{self, Loop, Role};
+use super::phases::{Clock, Phase};
+use super::survey::Process;
+use crate::thresholds::{AFTERMATH, FAR, FEW, LEAST_STEPS};
+use leakline_trace::origin::Origin;
+use leakline_trace::{NodeId, StackId};
+
+/// It bounds the analyzer's memory.
+const MAX_NESTS: usize = 8;
+
+/// Loops within one another, and the one of them that is the step.
+#[derive(Clone)]
+pub(crate) struct Nest {
+    pub phase: Phase,
+    /// None where the program counts its steps itself.
+    outermost: Option<Loop>,
+    /// It is so small a part of the run that its turns are no measure of what matters.
+    pub is_incidental: bool,
+}
+
+impl Nest {
+    /// Whether a stack lies anywhere in the nest.
+    pub fn contains(&self, catalog: &Catalog, stack: StackId) -> bool {
+        self.outermost.as_ref().is_some_and(|outer| outer.contains(catalog, catalog.leaf(stack)))
+    }
+
+    pub fn step_contains(&self, catalog: &Catalog, stack: StackId) -> bool {
+        matches!(&self.phase.clock, Clock::Loop(step) if step.contains(catalog, catalog.leaf(stack)))
+    }
+}
+
+struct Candidate<'a> {
+    outer: &'a Loop,
+    step: &'a Loop,
+    /// The loops that take turns with the step, such as validation.
+    beside: Vec<&'a Loop>,
+    weight: f64,
+}
+
+/// The main one first.
+pub(crate) fn of(process: &Process) -> Vec<Nest> {
+    let (catalog, explicit) = (&process.catalog, process.steps);
+    if explicit.turns.visits > 0 {
+        let phase = Phase { clock: Clock::Explicit(explicit.turns.visits), start: explicit.start, end: explicit.end };
+        return vec![Nest { phase, outermost: None, is_incidental: false }];
+    }
+    let loops = loops::of(process);
+    let all = Vec::from_iter(loops.iter().filter(|found| may_be_step(catalog, found)));
+    let candidate = |outer| {
+        let mut beside = Vec::new();
+        let step = descend(catalog, &all, outer, &mut beside);
+        Candidate { outer, step, beside, weight: weight(process, outer, step) }
+    };
+    let candidates = Vec::from_iter(outermost(catalog, &all).into_iter().map(candidate));
+    let mut kept = Vec::from_iter(candidates.iter().filter(|each| !is_set_up(process, each, &candidates)));
+    kept.sort_by(|a, b| b.weight.total_cmp(&a.weight).then(a.step.head.cmp(&b.step.head)));
+    let heaviest = kept.first().map_or(0.0, |main| main.weight);
+    let nests = kept.iter().enumerate().flat_map(|(index, each)| {
+        let steps = [each.step].into_iter().chain(each.beside.iter().copied());
+        steps.filter(move |step| index == 0 || step.count > FEW as u64).map(move |step| Nest {
+            phase: Phase::of_loop(step),
+            outermost: Some(if step.head == each.step.head { each.outer } else { step }.clone()),
+            is_incidental: each.weight < heaviest * AFTERMATH && !step.calls_backward,
+        })
+    });
+    nests.take(MAX_NESTS).collect()
+}
+
+fn is_users(catalog: &Catalog, node: NodeId) -> bool {
+    catalog.python_frames(node).next().is_none_or(|frame| frame.code.origin == Origin::User)
+}
+
+fn may_be_step(catalog: &Catalog, found: &Loop) -> bool {
+    match found.role {
+        Role::Internal => false,
+        Role::Server => found.calls_model || loops::handler(catalog, found.head).is_some(),
+        Role::Ordinary | Role::Implicit => true,
+    }
+}
+
+/// A library's loop or a comprehension is more likely a part of some step, unless it calls a model.
+fn is_likely_step(catalog: &Catalog, found: &Loop) -> bool {
+    found.calls_model || found.role == Role::Ordinary && is_users(catalog, found.owner)
+}
+
+/// How much of the run it is, as a user would see it.
+fn weight(process: &Process, outer: &Loop, step: &Loop) -> f64 {
+    let signs =
+        [outer.calls_model, outer.calls_backward, is_likely_step(&process.catalog, step), step.count >= LEAST_STEPS];
+    let (start, end) = (step.activity.start.checkpoint, step.activity.end.checkpoint);
+    process.busy_between(start, end) * FAR.powi(signs.into_iter().filter(|&sign| sign).count() as i32)
+}
+
+/// Whether the run went on to other work, for which this loop may have been loading.
+fn is_set_up(process: &Process, own: &Candidate, all: &[Candidate]) -> bool {
+    let (start, end) = (own.outer.activity.start, own.step.activity.end);
+    let later = || {
+        all.iter()
+            .filter(|other| other.step.activity.start.checkpoint >= end.checkpoint && other.step.head != own.step.head)
+    };
+    let is_brief = |busy: f64| process.busy_between(end.checkpoint, process.last.checkpoint) > busy * FAR;
+    let is_outdone = process.last.work - end.work > end.work - start.work.min(end.work)
+        && is_brief(process.busy_between(start.checkpoint, end.checkpoint));
+    let follows_with_model = later().any(|other| other.outer.calls_model);
+    let goes_on = later().map(|other| other.weight).sum::<f64>() >= own.weight * AFTERMATH && later().next().is_some();
+    match (own.outer.calls_backward, own.outer.calls_model) {
+        (true, _) => false,
+        (_, true) => goes_on && follows_with_model || is_outdone && own.step.count < LEAST_STEPS,
+        _ => goes_on || follows_with_model || is_outdone,
+    }
+}
+
+/// The loops that none of the others encloses.
+fn outermost<'a>(catalog: &Catalog, loops: &[&'a Loop]) -> Vec<&'a Loop> {
+    loops.iter().filter(|inner| !loops.iter().any(|outer| outer.encloses(catalog, inner))).copied().collect()
+}
+
+/// Goes inwards from `outer` to the step: past a loop with few turns, and past epochs of training.
+fn descend<'a>(catalog: &Catalog, all: &[&'a Loop], outer: &'a Loop, beside: &mut Vec<&'a Loop>) -> &'a Loop {
+    let is_inside = |inner: &&Loop| outer.encloses(catalog, inner) && is_likely_step(catalog, inner);
+    let mut candidates = outermost(catalog, &Vec::from_iter(all.iter().copied().filter(is_inside)));
+    let is_short = outer.count < LEAST_STEPS;
+    candidates.retain(|inner| inner.count >= outer.count && is_short || inner.count / outer.count > FAR as u64);
+    candidates.sort_by_key(|inner| (inner.calls_backward, inner.calls_model, inner.count));
+    let Some(inner) = candidates.pop() else { return outer };
+    let does_the_work = inner.calls_backward >= outer.calls_backward && inner.calls_model >= outer.calls_model;
+    let has_few_turns = is_short || outer.count < 2 * LEAST_STEPS && outer.role != Role::Server;
+    if !does_the_work || !has_few_turns && (!inner.calls_backward || accumulates_gradients(catalog, outer, inner)) {
+        return outer;
+    }
+    beside.extend(candidates.into_iter().rev().filter(|other| other.calls_model));
+    descend(catalog, all, inner, beside)
+}
+
+/// Whether the optimizer steps in the outer loop alone.
+fn accumulates_gradients(catalog: &Catalog, outer: &Loop, inner: &Loop) -> bool {
+    let is_optimizer = |&node: &NodeId| {
+        let frame = catalog.python_frames(node).next();
+        frame.is_some_and(|frame| frame.code.is_in_torch("optim/") && !frame.code.is_in_torch("optim/lr_scheduler"))
+    };
+    let steps = Vec::from_iter(
+        catalog.nodes.keys().copied().filter(is_optimizer).filter(|&node| outer.contains(catalog, node)),
+    );
+    !steps.is_empty() && !steps.iter().any(|&node| inner.contains(catalog, node))
+}
