@@ -2,9 +2,9 @@
 
 use crate::replay::Trace;
 use crate::report::{self, Options, model::Report};
+use crossbeam_channel::{RecvTimeoutError, Sender, TryRecvError};
 use std::ops::ControlFlow;
 use std::path::PathBuf;
-use std::sync::mpsc::{self, RecvTimeoutError, Sender, TryRecvError};
 use std::time::{Duration, Instant};
 
 /// After each analysis it rests this many times as long as the analysis worked.
@@ -33,7 +33,7 @@ fn thread_time() -> Duration {
 
 /// None if no thread could be started.
 pub fn start(task: Task, mut deliver: impl FnMut(Report) -> ControlFlow<()> + Send + 'static) -> Option<Analyst> {
-    let (alive, dropped) = mpsc::channel();
+    let (alive, dropped) = crossbeam_channel::bounded(0);
     // A pool of one keeps the analysis's parallel loops on this thread.
     let pool = rayon::ThreadPoolBuilder::new().num_threads(1).thread_name(|_| "background".to_owned());
     pool.panic_handler(drop).build().ok()?.spawn(move || {

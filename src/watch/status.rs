@@ -8,10 +8,10 @@ use crate::report::model::{Identity, Report};
 pub use crate::report::status::{ProcessStatus, SpaceStatus, Status};
 use crate::report::{self, Options};
 use anyhow::{Context, Result, bail};
+use crossbeam_channel::Receiver;
 use std::cmp::Reverse;
 use std::ops::ControlFlow;
 use std::path::PathBuf;
-use std::sync::mpsc::{self, Receiver};
 use std::time::Duration;
 
 pub struct Watcher {
@@ -24,7 +24,7 @@ pub struct Watcher {
 
 impl Watcher {
     pub fn start(trace: PathBuf, user_code: Vec<String>) -> Result<Watcher> {
-        let (sender, reports) = mpsc::channel();
+        let (sender, reports) = crossbeam_channel::unbounded();
         let wait = |elapsed: Duration| Duration::from_secs(if elapsed.as_millis() < 10 { 0 } else { 2 });
         let task = Task { paths: vec![trace.clone()], run: None, user_code: user_code.clone(), wait };
         let deliver = move |report| sender.send(report).map_or(ControlFlow::Break(()), ControlFlow::Continue);
