@@ -67,9 +67,29 @@ def test_torchrun_with_one_rank_leaking(leakline):
         0: ("no-leak", 80),
         1: ("leak", 80),
     }
+    assert [process["role"] for process in report["processes"] if not process["auxiliary"]] in (
+        ["rank 0", "rank 1"],
+        ["rank 1", "rank 0"],
+    )
     assert workers[1]["host"] == socket.gethostname()
     [group] = report["groups"]
     assert (group["ranks"], group["holders"][0]["path"]) == ([1], "main().outputs[*]")
     assert report["findings"][group["findings"][0]]["site"]["line"] == leaking_line("ddp_train.py")
     assert group["bytes_per_step"] == pytest.approx(128 * 256 * 4, rel=0.02)
     assert "only 1 of 2 ranks: rank 1" in run.text()
+
+
+def test_processes_have_the_roles_that_torch_gave_them(leakline):
+    script = f'"{sys.executable}" "{PROGRAMS / "spawned.py"}" 3 spawn; true'
+    run = leakline.run("sh", "-c", script, env={"SLURM_PROCID": 3})
+    truth = {int(pid): role for pid, role in (line.split(" ", 1) for line in run.stdout.splitlines())}
+    report = run.report()
+    processes = {process["pid"]: process for process in report["processes"]}
+    assert len(truth) == 19 and {pid: processes[pid]["role"] for pid in truth} == truth
+    for process in processes.values():
+        if "worker" in process["role"]:
+            assert process["rank"] == processes[process["parent_pid"]]["rank"] in (6, 7)
+        elif "rank" not in process["role"]:
+            assert (process["rank"], process["auxiliary"]) == (None, True), process["command"]
+    assert "only 1 of 2 ranks: rank 7" in run.text()
+    assert "rank 6, DataLoader worker 1" in run.text("live") and "launcher" not in run.text("live")

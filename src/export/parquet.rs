@@ -64,7 +64,7 @@ impl Rows<'_> {
             Text(&header.host),
             Number(header.pid.into()),
             Number(header.parent_pid.into()),
-            Cell::number(header.rank),
+            Cell::number(self.process.role.rank),
             Text(&header.command.join(" ")),
             Number(header.started / 1000),
             Number(self.process.last.time),

@@ -130,7 +130,7 @@ pub fn encode(selection: &Selection, moment: &Moment) -> Result<Vec<u8>> {
             let live = snapshot.state.accounts.get(&account).copied().unwrap_or_default().0;
             let value = vec![usage.allocated.count, usage.allocated.bytes, live.count, live.bytes];
             let labels = [("space", space), ("pid", process.header.pid.to_string())];
-            let rank = process.header.rank.map(|rank| ("rank", rank.to_string()));
+            let rank = process.role.rank.map(|rank| ("rank", rank.to_string()));
             let label = labels.into_iter().chain(rank);
             let label =
                 label.map(|(key, text)| Label { key: builder.string(key), text: builder.string(&text) }).collect();

@@ -25,6 +25,7 @@ pub struct ProcessSums {
     pub pid: u32,
     pub hostname: String,
     pub rank: Option<u32>,
+    pub role: String,
     /// Not in the JSON, where `host` is the sum.
     #[serde(skip)]
     pub identity: Identity,
@@ -44,7 +45,8 @@ pub fn at(trace: &Trace, moment: &Moment, user_code: &[String]) -> Result<Reconc
         identity: Identity::of(process),
         pid: process.header.pid,
         hostname: process.header.host.clone(),
-        rank: process.header.rank,
+        rank: process.role.rank,
+        role: process.role.name(),
         seconds: snapshot.state.time as f64 / 1e9,
         approximate: snapshot.approximate,
         devices: device::sums(process, &snapshot, &mut Sites::new(&process.catalog, &trace.symbols, user_code)),

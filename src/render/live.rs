@@ -2,13 +2,14 @@
 
 use super::page::{Page, Tone};
 use super::words::{self, duration, plural, size};
+use crate::replay::identity::without_auxiliary;
 use crate::report::live::{Live, LiveSite};
 
 const HOLDERS_SHOWN: usize = 8;
 
 /// Shows each space's `top` largest sites.
 pub fn text(live: &Live, top: usize, mut page: Page) -> String {
-    for process in &live.processes {
+    for process in without_auxiliary(&live.processes, |process| &process.identity) {
         let approximate = if process.approximate { ", approximate: the nearest checkpoint before it" } else { "" };
         let when = format!("At {} ({}{approximate})", live.moment, duration(process.seconds));
         page.line(&[

@@ -5,9 +5,10 @@ use super::words::{self, duration, mib, size};
 use crate::reconcile::Reconciliation;
 use crate::reconcile::device::DeviceSum;
 use crate::reconcile::host::HostSum;
+use crate::replay::identity::without_auxiliary;
 
 pub fn text(sums: &Reconciliation, mut page: Page) -> String {
-    for process in &sums.processes {
+    for process in without_auxiliary(&sums.processes, |process| &process.identity) {
         let when = format!(
             "At {} ({}{})",
             sums.moment,

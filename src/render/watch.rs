@@ -3,6 +3,7 @@
 use super::page::{Page, Tone};
 use super::summary;
 use super::words::{self, count, duration, size};
+use crate::replay::identity::without_auxiliary;
 use crate::report::model::{Group, Report};
 use crate::report::status::{SpaceStatus, Status};
 
@@ -37,7 +38,8 @@ fn space(space: &SpaceStatus) -> String {
 }
 
 pub fn lines(status: &Status, mut page: Page) -> String {
-    let shown = status.processes.iter().filter(|process| process.running || status.ended);
+    let shown = without_auxiliary(&status.processes, |process| &process.identity);
+    let shown = shown.filter(|process| process.running || status.ended);
     for process in shown.clone().take(PROCESSES_SHOWN) {
         let step = process.step.map(|step| format!(", step {}", count(step))).unwrap_or_default();
         let rss = process.rss.map(|rss| format!("RSS {}", size(rss)));

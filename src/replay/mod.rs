@@ -9,6 +9,7 @@ pub mod moment;
 pub(crate) mod nests;
 pub mod phases;
 pub mod progress;
+pub(crate) mod roles;
 pub mod sites;
 pub mod snapshot;
 pub mod state;
@@ -79,6 +80,7 @@ impl Trace {
                 process.witnessed.get_or_insert(child);
             }
         }
+        roles::assign(processes.iter_mut());
         Ok(Trace { paths: paths.to_vec(), processes, unreadable, symbols: Symbols::with_packed(&listing.folders) })
     }
 }

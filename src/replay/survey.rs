@@ -64,6 +64,8 @@ pub struct Process {
     /// The last reading.
     pub vitals: Vitals,
     busy: BusyClock,
+    /// Known once its relatives have been read too.
+    pub(crate) role: super::roles::Role,
 }
 
 impl Activity {
@@ -100,6 +102,7 @@ impl Process {
             damage: None,
             vitals: Vitals::default(),
             busy: BusyClock::default(),
+            role: Default::default(),
         }
     }
 

@@ -124,9 +124,10 @@ impl Grouper<'_> {
         let spared: Vec<_> = all.iter().copied().filter(|rank| ranks.binary_search(rank).is_err()).collect();
         let total = count(all.len() as u64);
         if all.len() < 2 || ranks.is_empty() {
-            let sizeable = self.processes.iter().filter(|process| process.peak_bytes() > 1 << 20);
+            let sizeable =
+                self.processes.iter().filter(|process| !process.identity.auxiliary && process.peak_bytes() > 1 << 20);
             return match processes.len() {
-                1 => (sizeable.take(2).count() > 1).then(|| first.to_string()),
+                1 => (first.auxiliary || sizeable.take(2).count() > 1).then(|| first.to_string()),
                 many => Some(format!("{} processes; figures of {first}", count(many as u64))),
             };
         }

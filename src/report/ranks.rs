@@ -24,10 +24,7 @@ impl Jobs {
         runs.sort();
         let mut jobs = Jobs { of_process: vec![0; processes.len()], ranks: Vec::new() };
         for run in runs {
-            // Under Slurm a launcher has a rank too, which is not that of its workers.
-            let any_steps = run.iter().any(|&index| processes[index].steps.is_some());
-            let workers = run.iter().map(|&index| &processes[index]).filter(|own| own.steps.is_some() == any_steps);
-            let ranks: BTreeSet<u32> = workers.filter_map(|process| process.identity.rank).collect();
+            let ranks: BTreeSet<u32> = run.iter().filter_map(|&index| processes[index].identity.rank).collect();
             match jobs.ranks.last_mut() {
                 Some(job) if !job.is_empty() && !ranks.is_empty() && job.is_disjoint(&ranks) => job.extend(ranks),
                 _ => jobs.ranks.push(ranks),

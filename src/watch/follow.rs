@@ -3,7 +3,7 @@
 use crate::replay::files::{self, ProcessFile};
 use crate::replay::state::State;
 use crate::replay::survey::Process;
-use crate::replay::timeline;
+use crate::replay::{roles, timeline};
 use anyhow::Result;
 use leakline_trace::decode::{Decoder, Error};
 use leakline_trace::{Bytes, Record, Space};
@@ -64,6 +64,8 @@ impl Follower {
             self.files.entry(file.path.clone()).or_insert_with(|| Followed::new(file));
         }
         self.files.iter_mut().filter(|(_, file)| !file.finished).for_each(|(path, file)| file.poll(path));
+        let begun = self.files.values_mut().map(|file| &mut file.process).filter(|process| process.header.started > 0);
+        roles::assign(begun);
         Ok(())
     }
 

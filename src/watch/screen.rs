@@ -4,6 +4,7 @@ use super::status::{ProcessStatus, SpaceStatus, Status, Watcher};
 use crate::render::page::{Tone, clean};
 use crate::render::words::{self, count, duration, size};
 use crate::render::{summary, watch};
+use crate::replay::identity::without_auxiliary;
 use crate::report::model::Report;
 use anyhow::Result;
 use ratatui::crossterm::event::{self, Event, KeyCode, KeyModifiers};
@@ -47,7 +48,8 @@ pub fn show(watcher: &mut Watcher, interval: Duration) -> Result<()> {
 fn draw(frame: &mut Frame, status: &Status, scroll: &mut usize) {
     let area = frame.area();
     let chart_width = area.width.saturating_sub(HEADINGS.iter().map(|heading| heading.1 + 1).sum());
-    let rows: Vec<_> = status.processes.iter().flat_map(|process| process_rows(process, chart_width.into())).collect();
+    let shown = without_auxiliary(&status.processes, |process| &process.identity);
+    let rows: Vec<_> = shown.flat_map(|process| process_rows(process, chart_width.into())).collect();
     let growing = status.report.as_ref().map(growing).unwrap_or_default();
     let table_height = (rows.len() + 3)
         .min(usize::from(area.height).saturating_sub(4 + growing.len().min(usize::from(area.height) / 4) + 1))
