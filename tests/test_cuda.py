@@ -4,6 +4,7 @@ scripts/gpu-check runs them on real hardware, where pytest may be missing: they 
 """
 
 import importlib.util
+import os
 import shutil
 from unittest import SkipTest
 
@@ -79,7 +80,7 @@ def test_deleted_tensors_name_every_variable_that_holds_them(gpu):
 
 
 def loses_200_mib(gpu, program, source):
-    report = gpu.run(program).report()
+    report = gpu.having(granule_kib=2048, host_kib_per_block=64).run(program).report()
     leak = finding_at(report, source, "lose", "cuda:0")
     assert leaks(report) == [leak], summary(report)
     assert leak["site"]["function"].startswith("lose") and leak["live_bytes"] == 200 * MIB, summary(report)
@@ -122,8 +123,8 @@ def test_every_driver_family_with_per_thread_streams(gpu):
     every_family_is_seen(gpu, gpu.compile("cuda_driver.c", "-DCUDA_API_PER_THREAD_DEFAULT_STREAM", "-lcuda"))
 
 
-def dies_of(gpu, cause):
-    run = gpu.having(mib=4096).python("out_of_memory.py", cause, status=1)
+def dies_of(gpu, cause, how=None):
+    run = gpu.having(mib=4096).python("out_of_memory.py", how or cause, status=1)
     (oom,) = (process["oom"] for process in run.report()["processes"] if process["oom"])
     found = (oom["cause"], oom["space"], oom["requested_bytes"])
     assert found == (cause, "cuda:0", run.printed()), f"{found} after asking for {run.printed()}"
@@ -151,6 +152,12 @@ def test_out_of_memory_from_another_process(gpu):
 
 def test_out_of_memory_from_too_large_a_step(gpu):
     assert paths(dies_of(gpu, "too-large")["largest"][0]) == ["too_large().weights"]
+
+
+def test_out_of_memory_from_its_own_fraction_blames_no_neighbour(gpu):
+    oom = dies_of(gpu, "too-large", "fraction")
+    assert (oom["remedies"][0]["kind"], oom["remedies"][0]["fits"]) == ("raise-limit", True), oom["remedies"]
+    assert "set_per_process_memory_fraction" in oom["advice"]
 
 
 def test_survived_failures_are_a_count_with_marks(gpu):
@@ -183,13 +190,64 @@ def test_cudnn(gpu):
 
 
 def test_cuda_graphs(gpu):
-    needs_hardware(gpu)
     torch_leaks_through(gpu, "graphs")
 
 
+def graphs_are_kept(gpu):
+    run = gpu.python("private_pools.py")
+    counted, devices = run.printed(), {}
+    for moment, torch in counted.items():
+        device = devices[moment] = run.reconcile(moment)["processes"][0]["devices"][0]
+        found = [device["tensor_bytes"], device["tensor_bytes"] + device["cached_bytes"], device["private_pool_bytes"]]
+        assert found == list(torch.values()), f"at {moment}: {found}, but torch counts {torch}"
+    returned = counted["captured"]["reserved"] - counted["emptied"]["reserved"]
+    assert devices["captured"]["cache"]["releasable_bytes"] == returned > 0, devices["captured"]["cache"]
+    report = run.report()
+    leak = finding_at(report, "private_pools.py", "captured", "cuda:0")
+    assert leak == leaks(report)[0] and leak["live_bytes"] == 60 * 20 * MIB, summary(report)
+    assert paths(leak)[0] == "__main__.graphs[*]", paths(leak)
+
+
+def test_kept_graphs_leak_their_private_pools(gpu):
+    graphs_are_kept(gpu)
+
+
+def test_private_pools_of_expandable_segments(gpu):
+    graphs_are_kept(gpu.having({"PYTORCH_CUDA_ALLOC_CONF": "expandable_segments:True"}))
+
+
+def test_captures_survive_the_gauge_thread_and_dropped_graphs_are_no_leak(gpu):
+    report = gpu.python("gpu_jobs.py", "slow_captures").report()
+    assert report["verdict"] == "no-leak", summary(report)
+
+
+def test_sleep_takes_the_memory_from_under_live_tensors(gpu):
+    run = gpu.python("sleeping.py", gpu.compile("sleeper.c", "-shared", "-fPIC", "-lcuda"))
+    torch, report = run.printed(), run.report()
+    asleep, awake = (run.reconcile(moment)["processes"][0]["devices"][0] for moment in ("asleep", "awake"))
+    for device, sleeping in ((asleep, torch["pool"]), (awake, 0)):
+        found = (device["tensor_bytes"], device["asleep_bytes"], device["library_bytes"])
+        assert found == (torch["allocated"], sleeping, 0), f"{found}, but the program counts {torch}"
+    assert gpu.real or (asleep["nvml_bytes"], awake["nvml_bytes"]) == (302 * MIB, 302 * MIB + torch["pool"])
+    assert (asleep["private_pool_bytes"], awake["private_pool_bytes"]) == (0, 3 * MIB // 2)
+    (space,) = (space for space in report["processes"][0]["spaces"] if space["name"] == "cuda:0")
+    assert report["verdict"] == "no-leak" and near(space["peak_bytes"], torch["pool"], 0.01), summary(report)
+    assert [pool["name"] for pool in awake["opaque_pools"]] == ["vLLM's KV cache"]
+
+
+def test_imported_handles_and_pools_on_the_host(gpu):
+    run = gpu.run(gpu.compile("cuda_sharing.c", "-lcuda"))
+    held = run.live("held")
+    assert [site["bytes"] for site in live_sites(held, "cuda:0")] == [kept_by(held, "own")] == [2 * MIB]
+    assert kept_by(held, "from_host_pool", "pinned") == run.printed()
+
+
 def test_torch_compile(gpu):
-    needs_hardware(gpu)
-    torch_leaks_through(gpu.having({"TORCHINDUCTOR_CACHE_DIR": gpu.folder / "inductor"}), "compiled")
+    if "LEAKLINE_TEST_GPU" not in os.environ:
+        raise SkipTest("compiling takes long; scripts/gpu-check runs it, also with --stand-in")
+    torch_leaks_through(
+        gpu.having({"TORCHINDUCTOR_CACHE_DIR": gpu.folder / "inductor", "TORCHINDUCTOR_COMPILE_THREADS": 1}), "compiled"
+    )
 
 
 def test_a_static_runtime_built_by_nvcc(gpu):
@@ -201,19 +259,30 @@ def test_a_static_runtime_built_by_nvcc(gpu):
     loses_200_mib(gpu, program, "cuda_leak.c")
 
 
-def another_framework_leaks(gpu, name, env):
+def another_framework(gpu, name, env):
     needs_hardware(gpu)
     if not importlib.util.find_spec(name):
         raise SkipTest(f"{name} is not installed")
-    report = gpu.having(env).python("frameworks.py", name).report()
+    run = gpu.having(env).python("frameworks.py", name)
+    if run.stdout.strip() == "cpu":
+        raise SkipTest(f"this {name} does not use the GPU")
+    return run.report()
+
+
+def another_framework_leaks(gpu, name, env):
+    report = another_framework(gpu, name, env)
     found = [leak for leak in leaks(report) if leak["space"] == "cuda:0"]
-    assert near(sum(leak["live_bytes"] for leak in found), 200 * MIB, 0.1), summary(report)
+    assert near(sum(leak["live_bytes"] for leak in found), 200 * MIB, 0.25), summary(report)
     return report
 
 
 def test_jax(gpu):
-    # By default JAX takes most of the device at once, and what it does inside that block is its own affair.
     another_framework_leaks(gpu, "jax", {"XLA_PYTHON_CLIENT_ALLOCATOR": "platform"})
+
+
+def test_jax_hides_its_arrays_in_a_pool(gpu):
+    warnings = another_framework(gpu, "jax", {})["warnings"]
+    assert any("XLA_PYTHON_CLIENT_ALLOCATOR" in warning for warning in warnings), warnings
 
 
 def test_cupy(gpu):

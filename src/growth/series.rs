@@ -258,7 +258,7 @@ impl Growth {
 
     fn gauges(&mut self) -> Vec<(Subject, Bytes)> {
         let state = &self.state;
-        let on_host = state.levels.iter().filter(|(space, _)| space.device().is_none());
+        let on_host = state.levels.iter().filter(|(space, _)| !space.is_device() && **space != Space::Handles);
         let mut gauges = vec![(Subject::Tracked, on_host.fold(0, |sum, (_, level)| level.floor.saturating_add(sum)))];
         if let Some(host) = state.host {
             gauges.push((Subject::Resident, host.rss.saturating_sub(host.file_backed).saturating_sub(host.recorder)));

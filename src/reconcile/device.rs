@@ -1,5 +1,6 @@
-//! NVML's figure = tensors + cached + libraries + context and other.
+//! NVML's figure = tensors + cached + libraries + context and other - asleep.
 
+use super::opaque::{self, OpaquePool};
 use crate::replay::sites::{Frame, Sites};
 use crate::replay::snapshot::Snapshot;
 use crate::replay::survey::Process;
@@ -17,6 +18,10 @@ pub struct DeviceSum {
     pub nvml_bytes: Option<Bytes>,
     pub tensor_bytes: Bytes,
     pub cached_bytes: Bytes,
+    /// The part of `cached_bytes` that belongs to live CUDA graphs and `MemPool`s.
+    pub private_pool_bytes: Bytes,
+    /// The part of tensors and cache that has had its memory unmapped, and so takes none.
+    pub asleep_bytes: Bytes,
     pub library_bytes: Bytes,
     pub context_bytes: Option<Bytes>,
     /// False where allocations have changed since NVML was last read: the remainder is then that reading's.
@@ -24,6 +29,7 @@ pub struct DeviceSum {
     /// Outside the sum: NVML counts managed memory only where it has migrated, and then it is in the remainder.
     pub managed_bytes: Bytes,
     pub libraries: Vec<Share<String>>,
+    pub opaque_pools: Vec<OpaquePool>,
     pub cache: Option<Cache>,
     /// For the whole device, all processes together.
     pub device_used_bytes: Option<Bytes>,
@@ -41,6 +47,7 @@ pub struct Share<T> {
     pub bytes: Bytes,
 }
 
+/// The cache outside private pools.
 #[derive(Clone, Default, Serialize)]
 pub struct Cache {
     /// What `empty_cache()` would return.
@@ -69,7 +76,8 @@ pub fn sums(process: &Process, snapshot: &Snapshot, sites: &mut Sites) -> Vec<De
 fn sum(process: &Process, snapshot: &Snapshot, device: u8, sites: &mut Sites) -> DeviceSum {
     let (state, info) = (&snapshot.state, process.devices.get(&device).cloned().unwrap_or_default());
     let (framework_pools, other_pools) = state.pools.get(&device).copied().unwrap_or_default();
-    let segments = state.bytes_in(Pool::Segment(device));
+    let asleep_bytes = state.bytes_in(Pool::Asleep(device));
+    let segments = state.bytes_in(Pool::Segment(device)).saturating_add(asleep_bytes);
     let reports_tensors = process.tensor_devices.contains(&device);
     let tensor_bytes = if reports_tensors { state.bytes_in(Pool::CudaTensor(device)) } else { segments };
     let cached_bytes = segments.saturating_add(framework_pools).saturating_sub(tensor_bytes);
@@ -79,15 +87,18 @@ fn sum(process: &Process, snapshot: &Snapshot, device: u8, sites: &mut Sites) ->
     } else {
         0
     }));
-    let known = tensor_bytes.saturating_add(cached_bytes).saturating_add(library_bytes);
+    let known = tensor_bytes.saturating_add(cached_bytes).saturating_add(library_bytes).saturating_sub(asleep_bytes);
 
     let gauge = state.devices.get(&device);
     let context_bytes = gauge.and_then(|gauge| Some(gauge.process?.saturating_sub(gauge.known)));
     let note = match gauge {
         None => Some(info.problem.unwrap_or_else(|| "NVML had not answered by then".to_owned())),
-        Some(gauge) if gauge.process.is_none() => {
-            Some("NVML does not list this process (in a container it shows the host's PIDs, or none)".to_owned())
+        Some(gauge) if gauge.process.is_none() && !gauge.pid_hidden => {
+            Some("NVML lists this process without a usable figure, as it does under WSL2".to_owned())
         }
+        Some(gauge) if gauge.process.is_none() => Some(
+            "NVML does not list this process (in a container or under WSL2 it shows other PIDs, or none)".to_owned(),
+        ),
         Some(gauge) => {
             gauge.pid_hidden.then(|| "NVML shows the host's PIDs; its only process is taken to be this one".to_owned())
         }
@@ -102,6 +113,7 @@ fn sum(process: &Process, snapshot: &Snapshot, device: u8, sites: &mut Sites) ->
     }
     let mut libraries: Vec<_> = libraries.into_iter().map(|(name, bytes)| Share { name, bytes }).collect();
     libraries.sort_by_key(|share| Reverse(share.bytes));
+    let total = gauge.map(|gauge| gauge.total).or(info.total);
     DeviceSum {
         name: format!("cuda:{device}"),
         nvml_index: info.nvml_index,
@@ -109,15 +121,18 @@ fn sum(process: &Process, snapshot: &Snapshot, device: u8, sites: &mut Sites) ->
         nvml_bytes: context_bytes.map(|context| context.saturating_add(known)),
         tensor_bytes,
         cached_bytes,
+        private_pool_bytes: state.bytes_in(Pool::Private(device)),
+        asleep_bytes,
         library_bytes,
         context_bytes,
         nvml_measured: gauge.is_some_and(|gauge| gauge.process.is_some() && gauge.known == known),
         managed_bytes: state.bytes_in(Pool::Managed(device)),
         libraries,
+        opaque_pools: total.map_or_else(Vec::new, |total| opaque::pools(state, device, total, sites)),
         cache: (state.complete && reports_tensors && framework_pools == 0)
             .then(|| split_cache(snapshot, device, sites)),
         device_used_bytes: gauge.map(|gauge| gauge.used),
-        device_total_bytes: gauge.map(|gauge| gauge.total).or(info.total),
+        device_total_bytes: total,
         other_process_bytes: gauge.and_then(|gauge| Some(gauge.used.saturating_sub(gauge.process?))),
         note,
         device,
@@ -134,7 +149,8 @@ fn split_cache(snapshot: &Snapshot, device: u8, sites: &mut Sites) -> Cache {
     let (segments, tensors) = (sorted(Pool::Segment(device)), sorted(Pool::CudaTensor(device)));
     let end = |block: &Block| block.address.saturating_add(block.size);
     let (mut cache, mut pins) = (Cache::default(), BTreeMap::new());
-    for segment in segments {
+    let is_private = |segment: &&Block| snapshot.blocks.contains_key(&(Pool::Private(device), segment.address));
+    for segment in segments.into_iter().filter(|segment| !is_private(segment)) {
         // With expandable segments a tensor can span several.
         let first = tensors.partition_point(|tensor| end(tensor) <= segment.address);
         let inside: Vec<_> = tensors[first..].iter().take_while(|tensor| tensor.address < end(segment)).collect();

@@ -34,9 +34,13 @@ pub fn sum(state: &State) -> HostSum {
         left -= taken;
         taken
     };
-    let (file_backed_bytes, shared_bytes) =
-        (gauge.map(|gauge| take(gauge.file_backed)), gauge.map(|gauge| take(gauge.shared)));
-    let resident = allocated.map(&mut take);
+    // Every process maps some file, so none at all means a kernel that does not split RSS, such as gVisor.
+    let split = gauge.filter(|gauge| gauge.file_backed > 0);
+    let file_backed_bytes = split.map(|gauge| take(gauge.file_backed));
+    // To the kernel, the memory that the driver pins is shared memory.
+    let shared_bytes = split.map(|gauge| take(gauge.shared.saturating_sub(allocated[1])));
+    let pinned = take(allocated[1]);
+    let resident = [take(allocated[0]), pinned, take(allocated[2])];
     let malloc_free_bytes = gauge.and_then(|gauge| gauge.malloc_free).map(take);
     HostSum {
         rss_bytes: gauge.map(|gauge| gauge.rss),
@@ -56,5 +60,17 @@ pub fn sum(state: &State) -> HostSum {
         dev_shm_bytes: gauge.and_then(|gauge| gauge.dev_shm),
         cgroup_bytes: gauge.and_then(|gauge| gauge.cgroup_used),
         cgroup_limit_bytes: gauge.and_then(|gauge| gauge.cgroup_limit),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use leakline_trace::HostGauge;
+
+    #[test]
+    fn a_kernel_that_does_not_split_rss_leaves_those_parts_unknown() {
+        let sum = sum(&State { host: Some(HostGauge { rss: 900, ..HostGauge::default() }), ..State::default() });
+        assert_eq!((sum.file_backed_bytes, sum.shared_bytes, sum.other_bytes), (None, None, Some(900)));
     }
 }

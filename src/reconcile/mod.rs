@@ -1,7 +1,10 @@
 //! Sums that close: what nvidia-smi and RSS show, split into their parts.
 
+pub(crate) mod caveats;
 pub mod device;
 pub mod host;
+pub mod opaque;
+pub(crate) mod piles;
 
 use crate::replay::Trace;
 use crate::replay::identity::{Identity, SCHEMA};
@@ -37,7 +40,7 @@ pub struct ProcessSums {
 
 /// The pools whose single blocks the split of the cache needs.
 pub fn cached_pools(pool: Pool) -> bool {
-    matches!(pool, Pool::CudaTensor(_) | Pool::Segment(_))
+    matches!(pool, Pool::CudaTensor(_) | Pool::Segment(_) | Pool::Private(_))
 }
 
 pub fn at(trace: &Trace, moment: &Moment, user_code: &[String]) -> Result<Reconciliation> {

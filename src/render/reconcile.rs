@@ -53,12 +53,25 @@ fn device(page: &mut Page, sum: &DeviceSum) {
     for pin in sum.cache.iter().flat_map(|cache| &cache.pinned_by).take(3) {
         page.line(&[(Tone::Faint, &format!("{:37}{} pinned by {}", "", size(pin.bytes), words::place(&pin.site)))]);
     }
+    if sum.private_pool_bytes > 0 {
+        let owned = format!("{:37}{} belongs to live CUDA graphs and MemPools", "", size(sum.private_pool_bytes));
+        page.line(&[(Tone::Faint, &owned)]);
+    }
+    if sum.asleep_bytes > 0 {
+        page.line(&[
+            (Tone::Plain, &format!("  {:>11}  {:<20}", format!("-{}", size(sum.asleep_bytes)), "asleep")),
+            (Tone::Faint, "counted above, but unmapped by a sleep mode"),
+        ]);
+    }
     let libraries: Vec<_> =
         sum.libraries.iter().take(4).map(|share| format!("{} {}", share.name, size(share.bytes))).collect();
     part(page, Some(sum.library_bytes), "libraries", &libraries.join(", "));
     part(page, sum.context_bytes, "context and other", "the remainder: the CUDA context, kernels, anything unseen");
     if sum.managed_bytes > 0 {
         page.plain(&format!("  not in the sum: {} of managed memory", size(sum.managed_bytes)));
+    }
+    for pool in &sum.opaque_pools {
+        page.plain(&format!("  {} holds {} as one pool: {}", pool.name, size(pool.bytes), pool.advice));
     }
     if let Some((used, total)) = sum.device_used_bytes.zip(sum.device_total_bytes) {
         let others = sum.other_process_bytes.map(|bytes| format!(", {} of it by other processes", size(bytes)));

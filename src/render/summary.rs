@@ -104,5 +104,9 @@ pub fn out_of_memory(oom: &OutOfMemory) -> String {
         OomCause::OtherProcess => "another process holds the memory",
         OomCause::TooLarge => "the step is too large",
     };
-    format!("{}; {cause}", oom.requested_bytes.map_or_else(|| "the kernel killed it".to_owned(), refused))
+    let sizeless = || match oom.device {
+        Some(_) => format!("{} had no room for a context, kernel or other driver object", oom.space),
+        None => "the kernel killed it".to_owned(),
+    };
+    format!("{}; {}", oom.requested_bytes.map_or_else(sizeless, refused), oom.detail.unwrap_or(cause))
 }

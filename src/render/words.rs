@@ -110,10 +110,13 @@ pub fn command(identity: &Identity) -> String {
 }
 
 pub fn device_sum(device: &DeviceSum) -> String {
+    let aside = |bytes, words: fn(String) -> String| if bytes > 0 { words(mib(bytes)) } else { String::new() };
     let parts = format!(
-        "tensors {} + cached {} + libraries {}",
+        "tensors {} + cached {}{}{} + libraries {}",
         mib(device.tensor_bytes),
         mib(device.cached_bytes),
+        aside(device.private_pool_bytes, |mib| format!(" ({mib} in private pools)")),
+        aside(device.asleep_bytes, |mib| format!(" - asleep {mib}")),
         mib(device.library_bytes)
     );
     match (device.nvml_bytes.zip(device.context_bytes), device.device_used_bytes) {

@@ -107,6 +107,12 @@ pub fn space_name(space: Space) -> Option<String> {
         Space::Cpu => Some("cpu".to_owned()),
         Space::Pinned => Some("pinned".to_owned()),
         Space::Heap => Some("heap".to_owned()),
-        Space::Segments(_) | Space::Arenas => None,
+        Space::Hip(device) => Some(format!("hip:{device}")),
+        Space::Xpu(device) => Some(format!("xpu:{device}")),
+        Space::Segments(_) | Space::Arenas | Space::Handles => None,
     }
+}
+
+pub(crate) fn is_device_name(space: &str) -> bool {
+    space.contains(':')
 }

@@ -29,6 +29,7 @@ enum Site {
     Native(ModuleId, u64),
 }
 
+#[derive(Clone)]
 pub struct Sites<'a> {
     pub catalog: &'a Catalog,
     symbols: &'a Symbols,

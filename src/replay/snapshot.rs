@@ -42,7 +42,7 @@ pub fn locate(trace: &Trace, process: &Process, moment: &Moment) -> Option<(Posi
             let time = process
                 .visible_spaces()
                 .into_iter()
-                .max_by_key(|(space, summary)| (space.device().is_some(), summary.peak))?
+                .max_by_key(|(space, summary)| (space.is_device(), summary.peak))?
                 .1
                 .peak_time;
             let mut before = 0;

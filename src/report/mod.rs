@@ -3,6 +3,7 @@
 mod advice;
 mod audit;
 mod blamed;
+mod driver;
 mod groups;
 mod holder;
 pub mod live;
@@ -12,6 +13,7 @@ mod overheads;
 mod process;
 mod ranks;
 mod resources;
+mod refusal;
 pub(crate) mod status;
 mod undecided;
 

@@ -146,11 +146,13 @@ pub struct SpaceReport {
 #[derive(Serialize)]
 pub struct OutOfMemory {
     pub space: String,
-    /// Unknown when the kernel killed the process.
+    /// Unknown when the kernel killed the process, or the driver had no room for a context, kernel or the like.
     pub requested_bytes: Option<Bytes>,
     pub site: Frame,
     pub source: Option<Source>,
     pub cause: OomCause,
+    /// The cause in words, where its usual ones would mislead.
+    pub detail: Option<&'static str>,
     pub device: Option<DeviceSum>,
     pub largest_free_block_bytes: Option<Bytes>,
     pub largest: Vec<super::live::LiveSite>,
@@ -209,6 +211,10 @@ pub struct Finding {
     /// How many times it rose, for growth that came in a few jumps or spells.
     pub bursts: Option<u64>,
     pub count: Option<u64>,
+    /// What `count` counts, where that is not blocks: `CUDA stream`, `NCCL communicator` and the like.
+    pub objects: Option<&'static str>,
+    /// What the driver has taken beyond `live_bytes` to hold those blocks.
+    pub padding_bytes: Option<Bytes>,
     pub bytes_per_step: Option<u64>,
     pub bytes_per_second: Option<u64>,
     pub estimated: bool,
@@ -227,7 +233,13 @@ pub struct Finding {
 
 impl Finding {
     pub fn is_on_device(&self) -> bool {
-        self.space.starts_with("cuda")
+        crate::replay::is_device_name(&self.space)
+    }
+
+    /// Bytes per second, with the padding.
+    pub(crate) fn filling_rate(&self) -> Option<u64> {
+        let padded = 1.0 + self.padding_bytes.unwrap_or(0) as f64 / self.grown_bytes.max(1) as f64;
+        self.bytes_per_second.map(|rate| (rate as f64 * padded) as u64)
     }
 }
 

@@ -1,12 +1,12 @@
 //! Whether a process died of out-of-memory, and why.
 
 use super::model::{Finding, Kind, OomCause, OutOfMemory, Source};
-use super::{advice, live};
-use crate::reconcile::{self, device::DeviceSum};
+use super::{advice, live, refusal::Refusal};
+use crate::reconcile;
 use crate::replay::moment::Moment;
 use crate::replay::sites::Sites;
 use crate::replay::survey::Process;
-use crate::replay::{Trace, snapshot, space_name};
+use crate::replay::{Trace, is_device_name, snapshot, space_name};
 use leakline_trace::{Bytes, Ending, Failure, HostGauge, Space};
 
 #[derive(Clone, Copy)]
@@ -49,7 +49,7 @@ pub fn explain(trace: &Trace, process: &Process, death: Death, findings: &[Findi
         process
             .visible_spaces()
             .into_iter()
-            .filter(|(space, _)| space.device().is_none())
+            .filter(|(space, _)| !space.is_device())
             .max_by_key(|(_, summary)| summary.level.bytes)
     };
     let space = match failure.map(|failure| failure.account.pool.space()) {
@@ -59,7 +59,7 @@ pub fn explain(trace: &Trace, process: &Process, death: Death, findings: &[Findi
     let name = space_name(space).unwrap_or_default();
     let device =
         reconcile::device::sums(process, &snapshot, sites).into_iter().find(|sum| Some(sum.device) == space.device());
-    let competes = |other: &str| if device.is_some() { other == name } else { !other.starts_with("cuda") };
+    let competes = |other: &str| if is_device_name(&name) { other == name } else { !is_device_name(other) };
     let spaces = live::spaces(process, &snapshot, sites);
     // Growth that was freed before the death is not what filled the memory.
     let still_held = |leak: &Finding| {
@@ -71,9 +71,13 @@ pub fn explain(trace: &Trace, process: &Process, death: Death, findings: &[Findi
     };
     let leaks = findings.iter().filter(|finding| finding.is_leak && competes(&finding.space));
     let leaked = leaks.map(still_held).fold(0, Bytes::saturating_add);
-    let requested = failure.map(|failure| failure.requested);
-    let cause = match &device {
-        Some(device) => on_device(device, requested.unwrap_or(0), leaked),
+    let requested = failure.map(|failure| failure.requested).filter(|&bytes| bytes > 0);
+    let refusal = failure.zip(device.as_ref()).map(|(failure, device)| Refusal { failure, device, leaked });
+    let cause = match &refusal {
+        Some(refusal) => refusal.cause(),
+        // Of a device that is not CUDA's, only the tensors are known.
+        None if space.is_device() && leaked >= requested.unwrap_or(0).max(1) => OomCause::Leak,
+        None if space.is_device() => OomCause::TooLarge,
         None => on_host(snapshot.state.host.unwrap_or_default(), requested, leaked),
     };
     let mut largest: Vec<_> =
@@ -93,43 +97,17 @@ pub fn explain(trace: &Trace, process: &Process, death: Death, findings: &[Findi
         source: Source::of(process, &site),
         site,
         cause,
+        detail: refusal.and_then(|refusal| refusal.detail(cause)),
         largest_free_block_bytes: device
             .as_ref()
             .and_then(|device| Some(device.cache.as_ref()?.largest_free_block_bytes)),
-        advice: advice::for_death(cause, device.is_some()).to_owned(),
+        advice: refusal
+            .and_then(|refusal| refusal.advice(cause))
+            .unwrap_or_else(|| advice::for_death(cause, space.is_device()).to_owned()),
+        remedies: Vec::from_iter(refusal.and_then(|refusal| refusal.raise_limit())),
         device,
         largest,
-        remedies: Vec::new(),
     }
-}
-
-/// The cause is the largest of the things without which the request would have fitted.
-fn on_device(device: &DeviceSum, requested: Bytes, leaked: Bytes) -> OomCause {
-    let free =
-        device.device_total_bytes.zip(device.device_used_bytes).map_or(0, |(total, used)| total.saturating_sub(used));
-    let ours = device.tensor_bytes.saturating_add(device.cached_bytes).saturating_add(device.library_bytes);
-    // With our PID hidden, what is left beyond any likely context must be somebody else's.
-    const LARGEST_CONTEXT: Bytes = 1 << 30;
-    let others = device
-        .other_process_bytes
-        .or(device.device_used_bytes.map(|used| used.saturating_sub(ours).saturating_sub(LARGEST_CONTEXT)));
-    let least = requested.saturating_sub(free).max(device.device_total_bytes.unwrap_or(0) / 20);
-    let candidates = [
-        (leaked, OomCause::Leak),
-        (device.cached_bytes, OomCause::Fragmentation),
-        (others.unwrap_or(0), OomCause::OtherProcess),
-    ];
-    let enough = |&(bytes, cause): &(Bytes, OomCause)| {
-        bytes >= least || cause == OomCause::Leak && bytes >= ours / 3 && bytes.saturating_add(free) >= requested / 2
-    };
-    let weight =
-        |&(bytes, cause): &(Bytes, OomCause)| bytes.saturating_mul(if cause == OomCause::Leak { 4 } else { 1 });
-    candidates
-        .into_iter()
-        .filter(|candidate| candidate.0 > 0)
-        .filter(enough)
-        .max_by_key(weight)
-        .map_or(OomCause::TooLarge, |(_, cause)| cause)
 }
 
 fn on_host(gauge: HostGauge, requested: Option<Bytes>, leaked: Bytes) -> OomCause {

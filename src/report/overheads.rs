@@ -156,6 +156,9 @@ pub fn room(process: &Process, growth: &Growth, space: Space) -> Option<(Bytes, 
         let not_ours = gauge.map_or(0, |gauge| gauge.used.saturating_sub(gauge.known));
         return Some((total.saturating_sub(not_ours).saturating_sub(summary.peak), "device"));
     }
+    if space.is_device() {
+        return None;
+    }
     let (gauge, let_go) = (growth.state.host?, summary.peak.saturating_sub(summary.level.bytes));
     let in_cgroup =
         gauge.cgroup_limit.zip(gauge.cgroup_used).map(|(limit, used)| (limit.saturating_sub(used), "cgroup limit"));

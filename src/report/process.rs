@@ -2,7 +2,7 @@
 
 use super::audit::Audit;
 use super::model::*;
-use super::{Options, advice, oom, overheads, undecided};
+use super::{Options, advice, driver, oom, overheads, undecided};
 use crate::growth::series::{self, Growth, Subject};
 use crate::reconcile;
 use crate::replay::moment::Moment;
@@ -10,7 +10,7 @@ use crate::replay::nests::{self, Nest};
 use crate::replay::phases::{Clock, Phase};
 use crate::replay::sites::{Frame, Sites};
 use crate::replay::survey::{Position, Process, SpaceSummary};
-use crate::replay::{Trace, loops, snapshot, space_name};
+use crate::replay::{Trace, is_device_name, loops, snapshot, space_name};
 use leakline_trace::{Ending, Space};
 
 pub struct Analysis {
@@ -59,6 +59,7 @@ pub fn analyse(trace: &Trace, index: usize, options: &Options) -> Analysis {
     };
     let mut findings = audit.findings();
     findings.extend(overheads::of(&audit, &findings, &devices));
+    let unmeasured = driver::attribute(process, &devices, &mut findings, &sites);
     if is_tool(trace, process) {
         findings.iter_mut().for_each(excuse_unless_users);
     }
@@ -73,7 +74,7 @@ pub fn analyse(trace: &Trace, index: usize, options: &Options) -> Analysis {
         .filter(|_| !leaks);
     let statement = if let Clock::Loop(found) = &main.phase.clock { Some(found) } else { None };
     let (spaces, rss_growth) = (spaces(&audit, &findings), rss_growth(&audit));
-    let on_host = spaces.iter().filter(|space| !space.name.starts_with("cuda")).map(|space| space.growth_bytes);
+    let on_host = spaces.iter().filter(|space| !is_device_name(&space.name)).map(|space| space.growth_bytes);
     let on_host = on_host.fold(0, u64::saturating_add);
     let report = ProcessReport {
         identity: Identity::of(process),
@@ -109,7 +110,7 @@ pub fn analyse(trace: &Trace, index: usize, options: &Options) -> Analysis {
         host: reconcile::host::sum(&growth.state),
         oom: death.map(|death| oom::explain(trace, process, death, &findings, &mut sites)),
     };
-    Analysis { warnings: warnings(process, &growth, &report), process: report, findings }
+    Analysis { warnings: [warnings(process, &growth, &report), unmeasured].concat(), process: report, findings }
 }
 
 fn crash(process: &Process) -> Option<String> {
@@ -169,7 +170,7 @@ fn spaces(audit: &Audit, findings: &[Finding]) -> Vec<SpaceReport> {
         let name = space_name(space)?;
         let per_second = total(Some(&name), |finding| finding.bytes_per_second);
         // The host's spaces all fill the same memory.
-        let filling = per_second.and(total(space.device().map(|_| name.as_str()), |finding| finding.bytes_per_second));
+        let filling = per_second.and(total(space.is_device().then_some(name.as_str()), Finding::filling_rate));
         let room = overheads::room(process, growth, space).zip(filling.filter(|&rate| rate > 0));
         let risen = findings.iter().filter(|finding| finding.space == name).map(|finding| finding.growth_bytes);
         let power = audit.can_clear().then(|| audit.power(space));
@@ -194,6 +195,7 @@ fn spaces(audit: &Audit, findings: &[Finding]) -> Vec<SpaceReport> {
 fn warnings(process: &Process, growth: &Growth, report: &ProcessReport) -> Vec<String> {
     let pid = process.header.pid;
     let mut warnings: Vec<String> = process.notes.iter().cloned().collect();
+    warnings.extend(reconcile::caveats::of(process, &report.devices));
     warnings.extend(process.damage.as_ref().map(|damage| format!("{damage}; this report covers what came before")));
     if process.lost > 0 {
         warnings.push(format!(

@@ -1,4 +1,4 @@
-"""out_of_memory.py CAUSE: fills the GPU in one of four ways and dies of it, or survives. Prints what it asked for."""
+"""out_of_memory.py CAUSE: fills the GPU in some way and dies of it, or survives. Prints what it asked for."""
 
 import subprocess
 import sys
@@ -45,11 +45,33 @@ def fragmentation():
     ask(share(0.3))
 
 
-def other_process():
+def other_process(size=0.4):
     command = [sys.executable, "-c", NEIGHBOUR, str(share(0.75))]
     with subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE) as neighbour:
         neighbour.stdout.readline()
-        ask(share(0.4))
+        ask(share(size))
+
+
+def fraction():
+    """The neighbour leaves room enough."""
+    torch.cuda.set_per_process_memory_fraction(0.05)
+    other_process(0.15)
+
+
+def fill_the_cache():
+    """Leaves the driver less than 4 MiB."""
+    square = torch.empty(64, 64, device="cuda")
+    ask((torch.cuda.mem_get_info()[0] - 2 * MIB) // (2 * MIB) * 2 * MIB)
+    return square
+
+
+def launch():
+    fill_the_cache().fill_(1)  # site: launch
+
+
+def cublas():
+    square = fill_the_cache()
+    square @ square  # site: cublas
 
 
 def too_large():

@@ -8,6 +8,7 @@ import sys
 import tempfile
 from pathlib import Path
 from typing import Any, NamedTuple
+from unittest import SkipTest
 
 from . import ROOT
 from .commands import Env, Leakline, compile_c, execute
@@ -29,6 +30,21 @@ def stand_in_build() -> Path:
             execute(["sh", STAND_IN / "build.sh", sys.executable, build])
             (build / "complete").touch()
     return build
+
+
+def cuda_folders(scratch: Path) -> tuple[list[Path], list[Path]]:
+    """Where a real machine has CUDA's headers and libraries: in its toolkit, or else in the wheels that torch uses."""
+    home = Path(shutil.which("nvcc") or "/usr/local/cuda/bin/nvcc").resolve().parents[1]
+    homes = [home for home in (home, *home.glob("targets/*")) if (home / "include" / "cuda_runtime_api.h").exists()]
+    if homes:
+        libraries = [home / name / stubs for home in homes for name in ("lib64", "lib") for stubs in ("", "stubs")]
+        return [home / "include" for home in homes], libraries
+    for runtime in (path for folder in sys.path for path in Path(folder).glob("nvidia/*/lib/libcudart.so.*[0-9]")):
+        if not (scratch / "libcudart.so").exists():
+            (scratch / "libcudart.so").symlink_to(runtime)
+        # The wheels lack crt/host_defines.h.
+        return [runtime.parents[1] / "include", STAND_IN / "src"], [scratch, runtime.parent]
+    raise SkipTest("neither a CUDA toolkit nor NVIDIA's runtime wheel was found")
 
 
 class Entry(NamedTuple):
@@ -69,13 +85,12 @@ class Gpu(Leakline):
 
     def compile(self, source: str, *flags: object) -> Path:
         """Builds a C program against CUDA's headers; the caller names the libraries (`-lcudart`, `-lcuda`)."""
-        if self.real:
-            home = Path(shutil.which("nvcc") or "/usr/local/cuda/bin/nvcc").resolve().parents[1]
-            homes = [home, home / "targets" / "x86_64-linux"]
-            libraries = [home / name for home in homes for name in ("lib64", "lib")]
-            stubs = [f"-L{folder / 'stubs'}" for folder in libraries]
-        else:
-            homes, libraries, stubs = [self.build], [self.build / "lib"], []
-        paths = [f"-I{home / 'include'}" for home in homes]
-        paths += [flag for folder in libraries for flag in (f"-L{folder}", f"-Wl,-rpath,{folder}")]
-        return compile_c(source, self.folder / Path(source).stem, *paths, *stubs, *flags)
+        includes, libraries = (
+            cuda_folders(self.folder) if self.real else ([self.build / "include"], [self.build / "lib"])
+        )
+        paths = [f"-I{folder}" for folder in includes] + [f"-L{folder}" for folder in libraries]
+        paths += [f"-Wl,-rpath,{folder}" for folder in libraries if folder.name != "stubs"]
+        # Without a toolkit there is only the driver's own libcuda.so.1 to link to.
+        if not any((folder / "libcuda.so").exists() for folder in libraries):
+            flags = tuple("-l:libcuda.so.1" if flag == "-lcuda" else flag for flag in flags)
+        return compile_c(source, self.folder / Path(source).stem, *paths, *flags)

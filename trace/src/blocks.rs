@@ -1,6 +1,6 @@
 //! Single allocations and frees. They outnumber all other records, so they are delta-coded.
 
-use crate::{Account, Address, Bytes, Nanos, Packed, Pool, StackId};
+use crate::{Account, Address, Bytes, Handle, Nanos, Packed, Pool, StackId};
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub struct Block {
@@ -23,6 +23,7 @@ const POOL_BITS: u8 = 0x0f;
 const FREE: u8 = 0x10;
 const WEIGHTED: u8 = 0x20;
 const NEW_THREAD: u8 = 0x40;
+const HANDLES: [Handle; 5] = [Handle::Event, Handle::Stream, Handle::Module, Handle::Graph, Handle::Communicator];
 
 #[derive(Default)]
 struct Previous {
@@ -139,6 +140,12 @@ fn pool_number(pool: Pool) -> (u8, Option<u8>) {
         Pool::Direct(device) => (6, Some(device)),
         Pool::Pooled(device) => (7, Some(device)),
         Pool::Managed(device) => (8, Some(device)),
+        Pool::Private(device) => (9, Some(device)),
+        Pool::Asleep(device) => (10, Some(device)),
+        Pool::Handle(kind) => (11, Some(kind as u8)),
+        Pool::HipTensor(device) => (12, Some(device)),
+        Pool::XpuTensor(device) => (13, Some(device)),
+        Pool::Quota(device) => (14, Some(device)),
     }
 }
 
@@ -194,6 +201,12 @@ impl Iterator for Unpacker<'_> {
             6 => Pool::Direct(self.byte()?),
             7 => Pool::Pooled(self.byte()?),
             8 => Pool::Managed(self.byte()?),
+            9 => Pool::Private(self.byte()?),
+            10 => Pool::Asleep(self.byte()?),
+            11 => Pool::Handle(*HANDLES.get(usize::from(self.byte()?))?),
+            12 => Pool::HipTensor(self.byte()?),
+            13 => Pool::XpuTensor(self.byte()?),
+            14 => Pool::Quota(self.byte()?),
             _ => return None,
         };
         let time = self.changed(self.previous.time)?;

@@ -59,6 +59,27 @@ data! {
         /// Taken from a stream-ordered pool by anything but the framework's allocator.
         Pooled(u8),
         Managed(u8),
+        /// The part of a segment that no tensor takes, while a CUDA graph or `MemPool` owns the segment.
+        Private(u8),
+        /// A segment whose memory was unmapped without the framework's knowledge. Its tensors live on.
+        Asleep(u8),
+        /// Objects of unknown size, counted as one byte each.
+        Handle(Handle),
+        HipTensor(u8),
+        XpuTensor(u8),
+        /// The framework's own limit on its use of a device. It has no blocks: only a `Failure` names it.
+        Quota(u8),
+    }
+
+    /// What the driver keeps memory for, outside any allocation.
+    #[derive(Copy, Eq, Hash, PartialOrd, Ord)]
+    pub enum Handle {
+        Event,
+        Stream,
+        Module,
+        /// An instantiated one.
+        Graph,
+        Communicator,
     }
 
     /// Pools that add up to one figure with one peak.
@@ -70,6 +91,9 @@ data! {
         Pinned,
         Heap,
         Arenas,
+        Handles,
+        Hip(u8),
+        Xpu(u8),
     }
 
     pub enum Record {
@@ -387,15 +411,27 @@ impl Pool {
             Pool::CpuTensor => Space::Cpu,
             Pool::Pinned => Space::Pinned,
             Pool::Arena => Space::Arenas,
-            Pool::Segment(device) => Space::Segments(device),
-            Pool::CudaTensor(device) | Pool::Direct(device) | Pool::Pooled(device) | Pool::Managed(device) => {
-                Space::Cuda(device)
-            }
+            Pool::Handle(_) => Space::Handles,
+            Pool::HipTensor(device) => Space::Hip(device),
+            Pool::XpuTensor(device) => Space::Xpu(device),
+            Pool::Segment(device) | Pool::Asleep(device) => Space::Segments(device),
+            Pool::CudaTensor(device)
+            | Pool::Direct(device)
+            | Pool::Pooled(device)
+            | Pool::Managed(device)
+            | Pool::Private(device)
+            | Pool::Quota(device) => Space::Cuda(device),
         }
     }
 }
 
 impl Space {
+    /// Whether it lies on a device of any make.
+    pub fn is_device(self) -> bool {
+        self.device().is_some() || matches!(self, Space::Hip(_) | Space::Xpu(_))
+    }
+
+    /// The ordinal of its CUDA device.
     pub fn device(self) -> Option<u8> {
         match self {
             Space::Cuda(device) | Space::Segments(device) => Some(device),

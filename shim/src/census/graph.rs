@@ -222,6 +222,7 @@ impl Graph {
         for offset in (16..class.payload).step_by(8) {
             // SAFETY: see `new`; the offset lies within the instance.
             let word = unsafe { read::<usize>(object + offset) };
+            self.owned.extend(self.targets.in_pool_of(word).iter().map(|&target| Owned { target, shape: None }));
             let buffer = if word > 1 << 16 { self.targets.at(word) } else { None };
             self.own(buffer.filter(|_| class.kind != Kind::Other || !children.contains(&word)), None);
         }

@@ -3,6 +3,7 @@
 use crate::capture::stack;
 use crate::recorder::ledger::{Ledger, Live};
 use crate::state::event::Kind;
+use crate::state::pools::POOLS;
 use leakline_trace::{Account, Balance, Pool};
 use rustc_hash::FxHashMap;
 
@@ -19,10 +20,18 @@ pub struct Targets {
     /// In order of address.
     pub all: Vec<Target>,
     by_address: FxHashMap<usize, TargetId>,
+    /// The idle parts of private pools, by the C++ graph or `MemPool` that keeps them.
+    by_owner: FxHashMap<usize, Vec<TargetId>>,
 }
 
+/// Keeps the idle part of a segment from being taken for the tensor at its start.
+const IDLE: usize = 1 << 59;
+/// Of the graphs that share one pool, so many are enough to find their container.
+const MOST_OWNERS: usize = 16;
+
 fn is_sought(ledger: &Ledger, live: &Live) -> bool {
-    live.kind != Kind::ArenaMapped && !stack::is_import(ledger.accounts.account(live.account).stack)
+    let Account { stack, pool } = ledger.accounts.account(live.account);
+    live.kind != Kind::ArenaMapped && !stack::is_import(stack) && !matches!(pool, Pool::Handle(_) | Pool::Asleep(_))
 }
 
 impl Targets {
@@ -42,12 +51,24 @@ impl Targets {
             if !matches!(account.pool, Pool::Segment(device)
                 if *has_tensors.entry(device).or_insert_with(|| ledger.accounts.has_used(Pool::CudaTensor(device))))
             {
-                all.push(Target { address: address as usize, size: live.size, account, balance: live.balance() });
+                let address = address as usize | if matches!(account.pool, Pool::Private(_)) { IDLE } else { 0 };
+                all.push(Target { address, size: live.size, account, balance: live.balance() });
             }
         }
         all.sort_unstable_by_key(|target| (target.address, target.size));
         let by_address = all.iter().zip(0..).map(|(target, id)| (target.address, id)).collect();
-        Targets { all, by_address }
+        let (pools, mut by_owner) = (POOLS.lock(), FxHashMap::<_, Vec<_>>::default());
+        for (target, id) in all.iter().zip(0..).filter(|(target, _)| target.address & IDLE != 0) {
+            for owner in pools.owners(target.address & !IDLE).take(MOST_OWNERS) {
+                by_owner.entry(owner).or_default().push(id);
+            }
+        }
+        Targets { all, by_address, by_owner }
+    }
+
+    #[inline]
+    pub fn in_pool_of(&self, owner: usize) -> &[TargetId] {
+        self.by_owner.get(&owner).map_or(&[], Vec::as_slice)
     }
 
     #[inline]

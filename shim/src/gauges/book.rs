@@ -2,7 +2,7 @@
 
 use crate::sys::lock::Lock;
 use leakline_trace::{Pool, StackId};
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::sync::atomic::AtomicI32;
 
 pub static BOOK: Lock<Book> = Lock::new(Book::new());
@@ -34,8 +34,12 @@ pub struct Book {
     holdings: BTreeMap<usize, Holding>,
     /// By serial number, as the driver may reuse a released handle while its memory is still mapped.
     physical: BTreeMap<u64, Physical>,
-    handles: BTreeMap<usize, u64>,
-    mappings: BTreeMap<usize, u64>,
+    /// The memory that a handle stands for, and how often the handle has yet to be released. Handles imported
+    /// from another process are not listed: their memory is that process's.
+    handles: BTreeMap<usize, (u64, u32)>,
+    /// The memory at an address, and the length of its mapping.
+    mappings: BTreeMap<usize, (u64, usize)>,
+    pub host_pools: BTreeSet<usize>,
     pub pools: BTreeMap<usize, StreamPool>,
     pub primary_contexts: BTreeMap<u8, usize>,
     /// Device memory outside pools, by device.
@@ -51,6 +55,7 @@ impl Book {
             physical: BTreeMap::new(),
             handles: BTreeMap::new(),
             mappings: BTreeMap::new(),
+            host_pools: BTreeSet::new(),
             pools: BTreeMap::new(),
             primary_contexts: BTreeMap::new(),
             known: BTreeMap::new(),
@@ -89,28 +94,33 @@ impl Book {
         let holding = Holding { address: unmapped_address(serial), context: 0, ..holding };
         self.count(&holding, 1);
         self.physical.insert(serial, Physical { holding, references: 1 });
-        self.handles.insert(handle, serial);
+        self.handles.insert(handle, (serial, 1));
         holding
     }
 
     pub fn retain_physical(&mut self, handle: usize, address: usize) {
-        if let Some((_, &serial)) = self.mappings.range(..=address).next_back()
+        if let Some((&start, &(serial, length))) = self.mappings.range(..=address).next_back()
+            && address - start < length
             && let Some(physical) = self.physical.get_mut(&serial)
         {
             physical.references += 1;
-            self.handles.insert(handle, serial);
+            self.handles.entry(handle).or_insert((serial, 0)).1 += 1;
         }
     }
 
     pub fn release_physical(&mut self, handle: usize) -> Option<Change> {
-        self.drop_reference(*self.handles.get(&handle)?, None)
+        let (serial, count) = self.handles.remove(&handle)?;
+        if count > 1 {
+            self.handles.insert(handle, (serial, count - 1));
+        }
+        self.drop_reference(serial, None)
     }
 
-    pub fn map(&mut self, address: usize, handle: usize) -> Option<Change> {
-        let serial = *self.handles.get(&handle)?;
+    pub fn map(&mut self, address: usize, length: usize, handle: usize) -> Option<Change> {
+        let (serial, _) = *self.handles.get(&handle)?;
         let physical = self.physical.get_mut(&serial)?;
         physical.references += 1;
-        self.mappings.insert(address, serial);
+        self.mappings.insert(address, (serial, length));
         let before = physical.holding;
         (before.address == unmapped_address(serial)).then(|| {
             physical.holding.address = address;
@@ -118,9 +128,17 @@ impl Book {
         })
     }
 
+    /// Gives the physical memory that is mapped at a holding's address that holding's pool and stack.
+    pub fn relabel(&mut self, holding: Holding) {
+        let mapping = self.mappings.get(&holding.address);
+        if let Some(physical) = mapping.and_then(|(serial, _)| self.physical.get_mut(serial)) {
+            (physical.holding.pool, physical.holding.stack) = (holding.pool, holding.stack);
+        }
+    }
+
     pub fn unmap(&mut self, address: usize, size: usize) -> Vec<Change> {
         let inside: Vec<_> =
-            self.mappings.range(address..address.saturating_add(size)).map(|(&a, &s)| (a, s)).collect();
+            self.mappings.range(address..address.saturating_add(size)).map(|(&a, &(s, _))| (a, s)).collect();
         let unmap = |(address, serial)| {
             self.mappings.remove(&address);
             self.drop_reference(serial, Some(address))
@@ -134,7 +152,6 @@ impl Book {
         let holding = physical.holding;
         if physical.references == 0 {
             self.physical.remove(&serial);
-            self.handles.retain(|_, owner| *owner != serial);
             self.count(&holding, -1);
             return Some(Change::Freed(holding));
         }
@@ -145,6 +162,7 @@ impl Book {
     }
 }
 
+#[derive(Clone, Copy)]
 pub enum Change {
     Freed(Holding),
     Moved(Holding, usize),
@@ -153,4 +171,8 @@ pub enum Change {
 /// Above every real address.
 fn unmapped_address(serial: u64) -> usize {
     1 << 58 | serial as usize
+}
+
+pub fn is_mapped(address: usize) -> bool {
+    address < unmapped_address(0)
 }

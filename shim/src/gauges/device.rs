@@ -34,6 +34,7 @@ struct Sampler {
 #[derive(Default)]
 struct Watched {
     handle: Option<nvml::Device>,
+    info: DeviceInfo,
     pools: (u64, u64),
     last: Option<DeviceGauge>,
 }
@@ -55,6 +56,10 @@ pub fn watch(thread: &Thread, device: u8) {
     }
     thread.with_room(|| SAMPLER.start());
     SAMPLER.wake();
+}
+
+pub fn is_watched(device: u8) -> bool {
+    DEVICES.load(SeqCst).checked_shr(device.into()).unwrap_or(0) & 1 != 0
 }
 
 /// Waits a bounded time for a sample begun after this call.
@@ -104,12 +109,14 @@ impl Sampler {
         let found = nvml
             .as_ref()
             .map_err(String::clone)
-            .and_then(|nvml| nvml.device(uuid.as_deref().ok_or("the driver gave no UUID for the device")?));
-        let handle = found.as_ref().ok().map(|&(handle, _)| handle);
-        let nvml_index = found.as_ref().ok().and_then(|&(_, index)| index);
-        let total = driver::total_memory(device);
-        recorder::write(Record::Device(DeviceInfo { device, uuid, nvml_index, total, problem: found.err() }));
-        Watched { handle, ..Watched::default() }
+            .and_then(|nvml| nvml.find(uuid.as_deref().ok_or("the driver gave no UUID for the device")?));
+        let (handle, uuid, nvml_index, problem) = match found {
+            Ok(found) => (Some(found.device), Some(found.uuid), found.index, None),
+            Err(problem) => (None, uuid.map(|uuid| format!("GPU-{uuid}")), None, Some(problem)),
+        };
+        let info = DeviceInfo { device, uuid, nvml_index, total: driver::total_memory(device), problem };
+        recorder::write(Record::Device(info.clone()));
+        Watched { handle, info, ..Watched::default() }
     }
 
     fn sample(&mut self, device: u8) {
@@ -117,7 +124,12 @@ impl Sampler {
         let before = holdings(device);
         let reading = self.nvml.as_ref().ok().zip(watched.handle).and_then(|(nvml, handle)| {
             let processes = nvml.processes(handle);
-            Some((processes, holdings(device), nvml.memory(handle)?))
+            let (after, memory) = (holdings(device), nvml.memory(handle));
+            if let (Err(problem), None) = (&memory, &watched.info.problem) {
+                watched.info.problem = Some(problem.clone());
+                recorder::write(Record::Device(watched.info.clone()));
+            }
+            Some((processes, after, memory.ok()?))
         });
         let after = reading.as_ref().map_or(before, |&(_, after, _)| after);
         if std::mem::replace(&mut watched.pools, after.pools) != after.pools {

@@ -7,7 +7,8 @@ type Query = Real<unsafe extern "C" fn(usize, usize, usize) -> i32>;
 static CURRENT_CONTEXT: Query = Real::new("cuCtxGetCurrent");
 static CONTEXT_DEVICE: Query = Real::new("cuCtxGetDevice");
 static PRIMARY_STATE: Query = Real::new("cuDevicePrimaryCtxGetState");
-static DEVICE_UUID: Query = Real::new("cuDeviceGetUuid");
+/// Under MIG only the second version names the instance; the first names its card.
+static DEVICE_UUID: [Query; 2] = [Real::new("cuDeviceGetUuid_v2"), Real::new("cuDeviceGetUuid")];
 static DEVICE_MEMORY: Query = Real::new("cuDeviceTotalMem_v2");
 static DEFAULT_POOL: Query = Real::new("cuDeviceGetDefaultMemPool");
 static CURRENT_POOL: Query = Real::new("cuDeviceGetMemPool");
@@ -36,15 +37,22 @@ pub fn device_of(address: usize) -> Option<u8> {
     ask::<i32>(&POINTER_ATTRIBUTE, |out| [out, DEVICE_ORDINAL, address]).and_then(|device| device.try_into().ok())
 }
 
+/// Whether a block from a stream-ordered pool lies in host memory.
+pub fn is_on_host(address: usize) -> bool {
+    const MEMORY_TYPE: usize = 2;
+    const HOST: u32 = 1;
+    ask(&POINTER_ATTRIBUTE, |out| [out, MEMORY_TYPE, address]) == Some(HOST)
+}
+
 pub fn primary_is_active(device: u8) -> bool {
     ask::<[i32; 2]>(&PRIMARY_STATE, |out| [device.into(), out, out + 4]).is_none_or(|[_flags, active]| active != 0)
 }
 
-/// As NVML writes it.
+/// As NVML writes it, but for the prefix.
 pub fn uuid(device: u8) -> Option<String> {
-    let bytes: [u8; 16] = ask(&DEVICE_UUID, |out| [out, device.into(), 0])?;
+    let bytes: [u8; 16] = DEVICE_UUID.iter().find_map(|query| ask(query, |out| [out, device.into(), 0]))?;
     let hex = format!("{:032x}", u128::from_be_bytes(bytes));
-    Some(format!("GPU-{}-{}-{}-{}-{}", &hex[..8], &hex[8..12], &hex[12..16], &hex[16..20], &hex[20..]))
+    Some(format!("{}-{}-{}-{}-{}", &hex[..8], &hex[8..12], &hex[12..16], &hex[16..20], &hex[20..]))
 }
 
 pub fn total_memory(device: u8) -> Option<u64> {

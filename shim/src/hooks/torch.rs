@@ -1,12 +1,14 @@
 //! PyTorch's tensor allocators. Its CUDA allocator tells the profiler of every block, whether or
 //! not a profiler is running.
 
-use super::{Real, ensure_recording, python};
+use super::{Real, cuda::refusals, ensure_recording, python};
 use crate::capture::stack::{self, Depth};
 use crate::control::{events, marks};
+use crate::recorder;
 use crate::state::event::{Event, Kind};
 use crate::state::thread;
-use leakline_trace::Pool;
+use leakline_trace::{Pool, Record};
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
 static ALLOC_CPU: Real<unsafe extern "C-unwind" fn(usize) -> usize> = Real::new("_ZN3c109alloc_cpuEm");
 static FREE_CPU: Real<unsafe extern "C-unwind" fn(usize)> = Real::new("_ZN3c108free_cpuEPv");
@@ -50,7 +52,21 @@ fn pool_of(device: u32) -> Option<Pool> {
     match device.to_le_bytes() {
         [0, ..] => Some(Pool::CpuTensor),
         [1, index, ..] => Some(Pool::CudaTensor(index)),
-        _ => None,
+        [6, index, ..] => Some(Pool::HipTensor(index)),
+        [12, index, ..] => Some(Pool::XpuTensor(index)),
+        [other, ..] => {
+            note_unknown_device(other);
+            None
+        }
+    }
+}
+
+#[cold]
+fn note_unknown_device(kind: u8) {
+    static NOTED: AtomicBool = AtomicBool::new(false);
+    if !NOTED.swap(true, Relaxed) {
+        let note = || format!("tensors on one of PyTorch's devices (c10::DeviceType {kind}) are not recorded");
+        thread::enter(|thread| ensure_recording().then(|| thread.with_room(|| recorder::write(Record::Note(note())))));
     }
 }
 
@@ -92,9 +108,13 @@ pub unsafe extern "C-unwind" fn report_usage(block: usize, change: i64, used: us
 
 #[cfg_attr(not(test), unsafe(export_name = "_ZN3c1027reportOutOfMemoryToProfilerElmmNS_6DeviceE"))]
 pub unsafe extern "C-unwind" fn report_refusal(size: i64, used: usize, reserved: usize, device: u32) {
-    if let Some(pool @ Pool::CudaTensor(_)) = pool_of(device) {
-        thread::enter(|thread| marks::refused(thread, pool, size.unsigned_abs()));
-    }
+    match pool_of(device) {
+        None | Some(Pool::CpuTensor) => None,
+        Some(Pool::CudaTensor(device)) => {
+            thread::enter(|thread| refusals::by_allocator(thread, device, size.unsigned_abs()))
+        }
+        Some(pool) => thread::enter(|thread| marks::refused(thread, pool, size.unsigned_abs())),
+    };
     // SAFETY: the program's own call, passed on unchanged.
     unsafe { REPORT_REFUSAL.get()(size, used, reserved, device) }
 }

@@ -5,6 +5,7 @@ use super::accounts::{AccountId, Accounts};
 use super::block_map::BlockMap;
 use super::journal::Journal;
 use super::reservations::{self, Reservations};
+use super::private::{Idle, PrivateSegments};
 use crate::capture::tracked;
 use crate::state::event::{Event, Kind, Precision};
 use crate::sys::{clock, pages};
@@ -50,7 +51,9 @@ fn key(pool: Pool, address: Address) -> u64 {
         Pool::Heap | Pool::Arena => 0,
         Pool::CpuTensor => 1,
         Pool::Pinned => 2,
-        Pool::CudaTensor(_) => 3,
+        Pool::CudaTensor(_) | Pool::HipTensor(_) | Pool::XpuTensor(_) => 3,
+        Pool::Private(_) => 5,
+        Pool::Handle(_) => 6,
         _ => 4,
     };
     layer << 60 | address & ADDRESS_BITS
@@ -69,6 +72,7 @@ pub struct Ledger {
     resizing: FxHashMap<u32, (Address, Live)>,
     /// By pinned address, the block whose bytes now count as pinned, and how many.
     registered: FxHashMap<Address, (u64, Bytes)>,
+    private: PrivateSegments,
     pub hidden: usize,
     pub live_samples: usize,
     pub object_bytes: Bytes,
@@ -89,6 +93,10 @@ impl Ledger {
         let mut step = Step { ledger: self, journal, time, thread };
         let kind_at = |step: &Step| step.ledger.blocks.get(key(pool, address)).map(|live| live.kind);
         match kind {
+            _ if matches!(pool, Pool::Private(_)) => step.change_private_segment(event),
+            Kind::Alloc | Kind::Free if matches!(pool, Pool::CudaTensor(_)) && !step.ledger.private.is_empty() => {
+                step.change_tensor_near_private_segments(event);
+            }
             Kind::Alloc | Kind::Object => step.allocate(event),
             Kind::Free | Kind::ObjectFreed => {
                 step.free(key(pool, address));
@@ -302,6 +310,53 @@ impl Step<'_> {
         if let Some(live) = self.take(key) {
             self.ledger.accounts.subtract(live.account, live.balance());
             self.ledger.accounts.settle(live.account);
+        }
+    }
+
+    /// Leaves the floor to be settled.
+    fn set_idle(&mut self, Idle { address, bytes, account }: &Idle) {
+        if let Some(old) = self.take(key(Pool::Private(0), *address)) {
+            self.ledger.accounts.subtract(old.account, old.balance());
+        }
+        if *bytes > 0 {
+            let (time, thread, precision) = (self.time, self.thread, Precision::EXACT);
+            let live =
+                Live { size: *bytes, time, account: *account, thread, precision, kind: Kind::Alloc, revealed: false };
+            self.put(*address, live);
+            self.ledger.accounts.add(*account, live.balance(), time, false);
+        }
+    }
+
+    #[cold]
+    fn change_private_segment(&mut self, event: &Event) {
+        if event.kind == Kind::Alloc {
+            let account = self.ledger.accounts.open(event.stack, event.pool);
+            let idle = self.ledger.private.hold(event.address, event.size, account);
+            self.set_idle(&idle);
+        } else {
+            self.ledger.private.release(event.address);
+            self.free(key(event.pool, event.address));
+        }
+    }
+
+    /// Bytes leave one account before they enter the other, so that they make neither a peak nor a floor.
+    #[inline(never)]
+    fn change_tensor_near_private_segments(&mut self, event: &Event) {
+        let ended = self.take(key(event.pool, event.address));
+        let mut idle = Vec::new();
+        if let Some(tensor) = ended {
+            self.ledger.accounts.subtract(tensor.account, tensor.balance());
+            idle = self.ledger.private.occupy(event.address, tensor.size, false);
+        }
+        if event.kind == Kind::Alloc {
+            idle.extend(self.ledger.private.occupy(event.address, event.size, true));
+        }
+        idle.iter().for_each(|idle| self.set_idle(idle));
+        if event.kind == Kind::Alloc {
+            self.allocate(event);
+        }
+        for account in idle.iter().map(|idle| idle.account).chain(ended.map(|tensor| tensor.account)) {
+            self.ledger.accounts.settle(account);
         }
     }
 

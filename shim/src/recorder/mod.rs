@@ -16,6 +16,7 @@ mod mapped_files;
 mod objects;
 pub mod output;
 pub mod reservations;
+mod private;
 mod rhythm;
 mod source;
 
@@ -179,7 +180,8 @@ impl Recorder {
             && event.precision != Precision::BORROWED
         {
             self.counts_early_blocks |= event.precision == Precision::EARLY;
-            let tensor = matches!(event.pool, Pool::CpuTensor | Pool::CudaTensor(_));
+            let tensor =
+                matches!(event.pool, Pool::CpuTensor | Pool::CudaTensor(_) | Pool::HipTensor(_) | Pool::XpuTensor(_));
             turn = self.loops.observe(thread, leaf, Signature { tensor, stack: event.stack.0, size: event.size });
         }
         self.work += u64::from(!event.precision.is_sampled());

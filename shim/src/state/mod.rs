@@ -6,6 +6,7 @@ pub mod event;
 pub mod lane;
 pub mod message;
 pub mod phase;
+pub mod pools;
 pub mod thread;
 pub mod worker;
 

@@ -22,6 +22,8 @@ pub struct Thread {
     pub in_cuda_call: Cell<bool>,
     /// A hook further in has recorded the CUDA call in progress.
     pub cuda_recorded: Cell<bool>,
+    /// The driver has refused this thread memory, and has given it none since.
+    pub driver_refused: Cell<bool>,
     /// Works for a `backward()` that waits on another thread.
     pub serves_backward: Cell<bool>,
     /// The last stack taken was that `backward()`'s.

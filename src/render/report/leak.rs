@@ -21,7 +21,7 @@ pub fn entry(page: &mut Page, report: &Report, group: &Group, number: usize) {
         if first.estimated { "about " } else { "" },
         size(group.live_bytes),
         group.space,
-        group.count.map(|blocks| format!(" in {}", plural(blocks, noun))).unwrap_or_default(),
+        group.count.map(|blocks| format!(" in {}", plural(blocks, first.objects.unwrap_or(noun)))).unwrap_or_default(),
         rate(group.bytes_per_step, group.bytes_per_second),
     );
     let whose = group.scope.as_ref().map(|scope| format!("  ({scope})")).unwrap_or_default();
@@ -58,6 +58,9 @@ pub fn entry(page: &mut Page, report: &Report, group: &Group, number: usize) {
     }
     if let Some(shapes) = first.holders.first().and_then(words::shapes) {
         page.field("shapes", &shapes);
+    }
+    if let Some(padding) = first.padding_bytes {
+        page.field("padding", &format!("the driver takes about {} more to hold these blocks", size(padding)));
     }
     if let Some(advice) = &first.advice {
         page.field("try", advice);

@@ -14,7 +14,7 @@ pub fn section(page: &mut Page, report: &Report, process: &ProcessReport) {
         (Tone::Strong, &format!("  {}", summary::out_of_memory(oom))),
         (Tone::Plain, &whose),
     ]);
-    if oom.requested_bytes.is_some() {
+    if oom.requested_bytes.is_some() || oom.device.is_some() {
         page.field("asked by", &words::quoted(&oom.site, oom.source.as_ref()));
     }
     match &oom.device {

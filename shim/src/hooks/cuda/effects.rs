@@ -1,20 +1,19 @@
 //! Turns a CUDA call into events.
 
-use super::Arguments;
+use super::refusals::{self, OUT_OF_MEMORY};
+use super::segments::{self, announce, announce_new};
 use super::table::{self, Effect};
+use super::{Arguments, handles};
 use crate::capture::stack::{self, Depth};
-use crate::control::{events, marks};
-use crate::gauges::book::{BOOK, CALLS_IN_FLIGHT, Change, Holding, StreamPool};
+use crate::gauges::book::{BOOK, Change, Holding, StreamPool};
 use crate::gauges::{self, driver};
 use crate::hooks::ensure_recording;
-use crate::state::event::{Event, Kind};
+use crate::state::event::Kind;
 use crate::state::{phase, thread::Thread};
 use crate::sys::read;
-use leakline_trace::Pool;
+use leakline_trace::{Handle, Pool};
 use std::ffi::CStr;
-use std::sync::atomic::Ordering::SeqCst;
 
-const OUT_OF_MEMORY: i32 = 2;
 const LOCATION_DEVICE: i32 = 1;
 
 /// Records a free ahead of the call, and returns what was freed in case the call fails.
@@ -23,13 +22,17 @@ pub fn before(thread: &Thread, effect: Effect, arguments: &Arguments) -> Option<
         return None;
     }
     if effect == Effect::DestroyPool {
-        BOOK.lock().pools.remove(&arguments[0]);
+        let mut book = BOOK.lock();
+        book.pools.remove(&arguments[0]);
+        book.host_pools.remove(&arguments[0]);
     }
     let holding = (effect == Effect::Free).then(|| BOOK.lock().remove(arguments[0])).flatten()?;
     announce(thread, Change::Freed(holding));
     Some(holding)
 }
 
+/// `recorded` says that a hook further in has recorded this call already.
+///
 /// # Safety
 /// `arguments` must be those of a call with this effect, which returned `status`.
 pub unsafe fn after(
@@ -40,7 +43,7 @@ pub unsafe fn after(
     recorded: bool,
     freed: Option<Holding>,
 ) {
-    let [first, second, third, fourth, ..] = *arguments;
+    let [first, second, third, ..] = *arguments;
     // SAFETY: pointers are read as the table describes them, and results only after success.
     unsafe {
         if let (Effect::LookUp | Effect::LookUpCurrent, 0) = (effect, status) {
@@ -55,43 +58,74 @@ pub unsafe fn after(
         if !ensure_recording() {
             return;
         }
-        if let Some(holding) = freed.filter(|_| status != 0) {
+        // A communicator is gone whatever its destructor returns.
+        if let Some(holding) = freed.filter(|holding| status != 0 && holding.pool != Pool::Handle(Handle::Communicator))
+        {
             BOOK.lock().add(holding);
             announce_new(thread, Kind::Alloc, holding);
         }
-        if !recorded && (status == 0 || status == OUT_OF_MEMORY) && allocate(thread, effect, arguments, status == 0) {
-            return;
-        }
-        thread.cuda_recorded.set(recorded);
-        if status != 0 || recorded {
-            return;
-        }
-        let changes = match effect {
-            Effect::RetainPhysical => return BOOK.lock().retain_physical(read(first), second),
-            Effect::ReleasePhysical => Vec::from_iter(BOOK.lock().release_physical(first)),
-            Effect::Map => Vec::from_iter(BOOK.lock().map(first, fourth)),
-            Effect::Unmap => BOOK.lock().unmap(first, second),
-            Effect::CreatePool => {
-                if let [LOCATION_DEVICE, device] = read::<[i32; 2]>(second + 8) {
-                    BOOK.lock().pools.insert(read(first), StreamPool { device: device as u8, framework: false });
-                }
-                return;
+        let is_recorded_now = match (effect.handle(), status) {
+            // NCCL's own calls to CUDA are recorded too, and are not this one.
+            (Some(Handle::Communicator), _) => return handles::communicators_made(thread, effect, arguments, status),
+            _ if effect == Effect::DescribeError => return refusals::described(thread, first as i32),
+            _ if recorded => return,
+            (Some(kind), 0) => return handles::made(thread, kind, read(first)),
+            (_, 0) => allocate(thread, effect, arguments, true),
+            (_, OUT_OF_MEMORY) => {
+                refusals::of_object(thread, effect, arguments) || allocate(thread, effect, arguments, false)
             }
-            Effect::RetainPrimary => {
-                BOOK.lock().primary_contexts.insert(second as u8, read(first));
-                return gauges::device::watch(thread, second as u8);
-            }
-            Effect::CreateContext => return gauges::device::watch(thread, driver::current_device()),
-            Effect::ReleasePrimary if driver::primary_is_active(first as u8) => return,
-            Effect::ReleasePrimary | Effect::ResetPrimary => {
-                let context = BOOK.lock().primary_contexts.get(&(first as u8)).copied();
-                end_context(context.unwrap_or(0))
-            }
-            Effect::DestroyContext => end_context(first),
-            _ => return,
+            _ => false,
         };
-        changes.into_iter().for_each(|change| announce(thread, change));
+        thread.cuda_recorded.set(is_recorded_now);
+        if status == 0 && !is_recorded_now {
+            rearrange(thread, effect, arguments);
+        }
     }
+}
+
+/// Follows a successful call that allocates nothing itself.
+unsafe fn rearrange(thread: &'static Thread, effect: Effect, arguments: &Arguments) {
+    use Effect::*;
+    let [first, second, _, fourth, ..] = *arguments;
+    // SAFETY: as in `after`.
+    let result = || unsafe { read::<usize>(first) };
+    let changes = match effect {
+        RetainPhysical => return BOOK.lock().retain_physical(result(), second),
+        ReleasePhysical => Vec::from_iter(BOOK.lock().release_physical(first)),
+        Map => Vec::from_iter(BOOK.lock().map(first, second, fourth)),
+        Unmap => {
+            let changes = BOOK.lock().unmap(first, second);
+            if !changes.is_empty() && !stack::is_framework(stack::capture(thread, Depth::Native)) {
+                return changes.into_iter().for_each(|change| segments::unmapped_by_another(thread, change));
+            }
+            changes
+        }
+        FreeRange => return segments::range_freed(thread, first, second),
+        CreatePool => {
+            // SAFETY: the second argument is the pool's properties, with the location after two enums.
+            if let [LOCATION_DEVICE, device] = unsafe { read::<[i32; 2]>(second + 8) } {
+                BOOK.lock().pools.insert(result(), StreamPool { device: device as u8, framework: false });
+            } else {
+                BOOK.lock().host_pools.insert(result());
+            }
+            return;
+        }
+        RetainPrimary => {
+            BOOK.lock().primary_contexts.insert(second as u8, result());
+            return gauges::device::watch(thread, second as u8);
+        }
+        CreateContext | CreateContextWithAffinity | CreateContextWithParameters => {
+            return gauges::device::watch(thread, driver::current_device());
+        }
+        ReleasePrimary if driver::primary_is_active(first as u8) => return,
+        ReleasePrimary | ResetPrimary => {
+            let context = BOOK.lock().primary_contexts.get(&(first as u8)).copied();
+            end_context(context.unwrap_or(0))
+        }
+        DestroyContext => end_context(first),
+        _ => return,
+    };
+    changes.into_iter().for_each(|change| announce(thread, change));
 }
 
 /// The runtime ends its contexts as the process exits, which would hide what the program left behind.
@@ -134,27 +168,27 @@ unsafe fn allocate(thread: &'static Thread, effect: Effect, arguments: &Argument
     let pool = match effect {
         AllocPinned | Register => Pool::Pinned,
         CreatePhysical if location.is_some_and(|[kind, _]| kind != LOCATION_DEVICE) => Pool::Pinned,
+        AllocFromPool if BOOK.lock().host_pools.contains(&third) => Pool::Pinned,
+        AllocFromPool if succeeded && driver::is_on_host(address) => Pool::Pinned,
         AllocManaged => Pool::Managed(device),
         _ if from_pool && framework => Pool::CudaTensor(device),
         _ if from_pool => Pool::Pooled(device),
         _ if framework => Pool::Segment(device),
         _ => Pool::Direct(device),
     };
+    if !succeeded {
+        refusals::by_driver(thread, pool, size);
+        return true;
+    }
+    thread.driver_refused.set(false);
     if pool != Pool::Pinned {
         gauges::device::watch(thread, device);
-    }
-    if !succeeded {
-        // The call changed nothing, so it must not keep a fresh sample from being taken.
-        CALLS_IN_FLIGHT.fetch_sub(1, SeqCst);
-        marks::refused(thread, pool, size);
-        CALLS_IN_FLIGHT.fetch_add(1, SeqCst);
-        return true;
     }
     let context = if from_pool { 0 } else { driver::current_context() };
     let mut holding = Holding { address, size, pool, stack, context };
     let source = if effect == AllocAsync { driver::current_pool(device) } else { from_pool.then_some(third) };
     let mut book = BOOK.lock();
-    if let Some(source) = source {
+    if let Some(source) = source.filter(|_| pool != Pool::Pinned) {
         book.pools.entry(source).or_insert(StreamPool { device, framework }).framework |= framework;
     }
     if effect == CreatePhysical {
@@ -183,18 +217,4 @@ fn array_bytes(extent: [usize; 3], [format, channels]: [u32; 2], levels: u32, fl
         (extent[0] >> level).max(1).saturating_mul((extent[1] >> level).max(1)).saturating_mul(depth.max(1))
     });
     elements.fold(0, usize::saturating_add).saturating_mul(channel_bytes * channels as usize)
-}
-
-fn announce_new(thread: &Thread, kind: Kind, Holding { address, size, pool, stack, .. }: Holding) {
-    events::send_alloc(thread, Event { size, stack, ..Event::new(kind, pool, address) });
-}
-
-fn announce(thread: &Thread, change: Change) {
-    let event = match change {
-        Change::Freed(holding) => Event::new(Kind::Free, holding.pool, holding.address),
-        Change::Moved(holding, to) => {
-            Event { size: to as u64, ..Event::new(Kind::Moved, holding.pool, holding.address) }
-        }
-    };
-    events::send(thread, event);
 }

@@ -1,23 +1,35 @@
 //! The CUDA runtime and driver, however they are reached: by linking, `dlsym` or `cuGetProcAddress`.
-//! Every hooked function takes at most six integers, so one wrapper serves them all.
+//! Every hooked function takes at most six integers, so one wrapper serves them all, but for two of NCCL's.
 
 mod effects;
+mod handles;
+pub mod private;
+pub mod refusals;
+mod segments;
 pub mod table;
 
 use super::Arguments;
 use crate::gauges::book::{self, CALLS_IN_FLIGHT};
-use crate::state::{phase, thread};
+use crate::state::{phase, pools, thread};
 use crate::sys::context::ForkChild;
 use crate::sys::{elf, lock::Lock};
 use rustc_hash::{FxBuildHasher, FxHashMap};
 use std::sync::OnceLock;
 use std::sync::atomic::Ordering::SeqCst;
-use table::{HOOKS, Hook};
+use table::{Effect, HOOKS, Hook};
 
-type Call = unsafe extern "C" fn(usize, usize, usize, usize, usize, usize) -> i32;
+type Call = unsafe extern "C" fn(usize, usize, usize, usize, usize, usize) -> usize;
+type CallWithId = unsafe extern "C" fn(usize, usize, usize, usize, usize, usize, UniqueId) -> usize;
+
+/// `ncclUniqueId`. On x86-64 it is passed on the stack, wherever it stands among the parameters.
+#[repr(C)]
+struct UniqueId([u8; 128]);
 
 /// One name can have several real functions, by library, version and flags. Each gets a slot.
-static SLOTS: [OnceLock<(&Hook, usize)>; WRAPPERS.len() * 16] = [const { OnceLock::new() }; WRAPPERS.len() * 16];
+type Slot = OnceLock<(&'static Hook, usize)>;
+
+static SLOTS: [Slot; WRAPPERS.len() * 16] = [const { OnceLock::new() }; WRAPPERS.len() * 16];
+static SLOTS_WITH_ID: [Slot; WRAPPERS_WITH_ID.len()] = [const { OnceLock::new() }; WRAPPERS_WITH_ID.len()];
 
 /// The wrapper for each place that calls an exported hook.
 static ROUTES: Lock<FxHashMap<(usize, usize), usize>> = Lock::new(FxHashMap::with_hasher(FxBuildHasher));
@@ -27,7 +39,9 @@ macro_rules! wrappers {
     (@ $row:literal: $($column:literal)*) => { [$(wrapper::<$row, $column>),*] };
 }
 
-const WRAPPERS: [[Call; 16]; 12] = wrappers!(0 1 2 3 4 5 6 7 8 9 10 11);
+const WRAPPERS: [[Call; 16]; 16] = wrappers!(0 1 2 3 4 5 6 7 8 9 10 11 12 13 14 15);
+const WRAPPERS_WITH_ID: [CallWithId; 4] =
+    [wrapper_with_id::<0>, wrapper_with_id::<1>, wrapper_with_id::<2>, wrapper_with_id::<3>];
 
 unsafe extern "C" fn wrapper<const ROW: usize, const COLUMN: usize>(
     a: usize,
@@ -36,18 +50,37 @@ unsafe extern "C" fn wrapper<const ROW: usize, const COLUMN: usize>(
     d: usize,
     e: usize,
     f: usize,
-) -> i32 {
+) -> usize {
     // SAFETY: a wrapper is handed out only for the function in its slot.
-    unsafe { call(ROW * 16 + COLUMN, [a, b, c, d, e, f]) }
+    unsafe { call(&SLOTS[ROW * 16 + COLUMN], [a, b, c, d, e, f], None) }
+}
+
+unsafe extern "C" fn wrapper_with_id<const SLOT: usize>(
+    a: usize,
+    b: usize,
+    c: usize,
+    d: usize,
+    e: usize,
+    f: usize,
+    id: UniqueId,
+) -> usize {
+    // SAFETY: as in `wrapper`.
+    unsafe { call(&SLOTS_WITH_ID[SLOT], [a, b, c, d, e, f], Some(id)) }
 }
 
 /// A function that records around `real`, or `real` itself if it needs no wrapping.
 pub fn wrap(hook: &'static Hook, real: usize) -> usize {
-    let wrappers = WRAPPERS.as_flattened().iter().map(|&wrapper| wrapper as usize);
+    if hook.effect == Effect::Connect && cfg!(target_arch = "x86_64") {
+        return wrap_in(&SLOTS_WITH_ID, WRAPPERS_WITH_ID.iter().map(|&wrapper| wrapper as usize), hook, real);
+    }
+    wrap_in(&SLOTS, WRAPPERS.as_flattened().iter().map(|&wrapper| wrapper as usize), hook, real)
+}
+
+fn wrap_in(slots: &[Slot], wrappers: impl Iterator<Item = usize> + Clone, hook: &'static Hook, real: usize) -> usize {
     if real == 0 || phase::is_off() || wrappers.clone().any(|wrapper| wrapper == real) {
         return real;
     }
-    let mut slots = SLOTS.iter().zip(wrappers);
+    let mut slots = slots.iter().zip(wrappers);
     let taken = slots.find(|(slot, _)| {
         let &(owner, function) = slot.get_or_init(|| (hook, real));
         function == real && owner.effect == hook.effect
@@ -72,8 +105,8 @@ extern "C" fn route(_: &mut Arguments, caller: usize, index: usize) -> usize {
         let name = hook.name.as_bytes();
         let first = elf::next_symbol(name);
         // Another interposer, loaded after the shim, keeps its turn.
-        let interposer =
-            first.filter(|&first| elf::containing(first).is_some_and(|o| !o.name().starts_with(b"libcuda")));
+        let is_nvidias = |name: &[u8]| name.starts_with(b"libcuda") || name.starts_with(b"libnccl");
+        let interposer = first.filter(|&first| elf::containing(first).is_some_and(|object| !is_nvidias(object.name())));
         interposer
             .or_else(|| linked_to(caller, name))
             .or(first)
@@ -92,8 +125,8 @@ extern "C" fn route(_: &mut Arguments, caller: usize, index: usize) -> usize {
 
 /// A runtime call reaches a driver hook too. The inner one records it, and the outer only if that did not happen.
 #[inline(never)]
-unsafe fn call(slot: usize, arguments: Arguments) -> i32 {
-    let (&(hook, real), thread) = (SLOTS[slot].wait(), thread::current());
+unsafe fn call(slot: &Slot, arguments: Arguments, id: Option<UniqueId>) -> usize {
+    let (&(hook, real), thread) = (slot.wait(), thread::current());
     let nested = thread.in_cuda_call.replace(true);
     thread.cuda_recorded.set(false);
     CALLS_IN_FLIGHT.fetch_add((!nested).into(), SeqCst);
@@ -101,12 +134,15 @@ unsafe fn call(slot: usize, arguments: Arguments) -> i32 {
     unsafe {
         let taken = thread::enter(|thread| effects::before(thread, hook.effect, &arguments)).flatten();
         let [a, b, c, d, e, f] = arguments;
-        let status = std::mem::transmute::<usize, Call>(real)(a, b, c, d, e, f);
+        let result = match id {
+            None => std::mem::transmute::<usize, Call>(real)(a, b, c, d, e, f),
+            Some(id) => std::mem::transmute::<usize, CallWithId>(real)(a, b, c, d, e, f, id),
+        };
         let recorded = thread.cuda_recorded.replace(true);
-        thread::enter(|thread| effects::after(thread, hook.effect, &arguments, status, recorded, taken));
+        thread::enter(|thread| effects::after(thread, hook.effect, &arguments, result as i32, recorded, taken));
         CALLS_IN_FLIGHT.fetch_sub((!nested).into(), SeqCst);
         thread.in_cuda_call.set(nested);
-        status
+        result
     }
 }
 
@@ -114,4 +150,6 @@ pub fn forget_parent(child: &ForkChild) {
     CALLS_IN_FLIGHT.store(0, SeqCst);
     ROUTES.abandon(child, FxHashMap::default());
     book::BOOK.abandon(child, book::Book::new());
+    pools::POOLS.abandon(child, pools::Pools::new());
+    segments::SLEEP.abandon(child, segments::Sleep::new());
 }

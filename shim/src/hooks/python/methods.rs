@@ -16,12 +16,12 @@ use std::sync::atomic::AtomicUsize;
 use std::sync::atomic::Ordering::{Relaxed, SeqCst};
 
 /// Wide enough for every calling convention of a method table.
-type Method = unsafe extern "C-unwind" fn(usize, usize, usize, usize) -> Object;
+pub type Method = unsafe extern "C-unwind" fn(usize, usize, usize, usize) -> Object;
 
-struct Original(AtomicUsize);
+pub struct Original(AtomicUsize);
 
 impl Original {
-    const fn new() -> Self {
+    pub const fn new() -> Self {
         Original(AtomicUsize::new(0))
     }
 
@@ -36,20 +36,21 @@ impl Original {
         }
     }
 
-    unsafe fn call(&self, [a, b, c, d]: [usize; 4]) -> Object {
+    pub unsafe fn call(&self, [a, b, c, d]: [usize; 4]) -> Object {
         // SAFETY: a wrapper runs only once `replace` has stored the function, and passes its own arguments.
         unsafe { std::mem::transmute::<usize, Method>(self.0.load(Relaxed))(a, b, c, d) }
     }
 
-    /// Wraps `dict[name]`, if that is a C function.
-    unsafe fn wrap_function(&self, api: &Api, dict: Object, name: &CStr, wrapper: Method) {
+    /// Wraps `dict[name]`, if that is a C function, and returns its `MethodDef`.
+    pub unsafe fn wrap_function(&self, api: &Api, dict: Object, name: &CStr, wrapper: Method) -> Option<usize> {
         // SAFETY: the caller holds the GIL; method tables are not `const`, so they are writable.
         unsafe {
             let function = (api.PyDict_GetItemString)(dict, name.as_ptr());
-            if function != 0 && (api.PyType_IsSubtype)(type_of(function), api.PyCFunction_Type) != 0 {
+            (function != 0 && (api.PyType_IsSubtype)(type_of(function), api.PyCFunction_Type) != 0).then(|| {
                 let definition: usize = read(function + object::FUNCTION_DEFINITION);
                 self.replace(definition + std::mem::offset_of!(MethodDef, function), wrapper as usize);
-            }
+                definition
+            })
         }
     }
 }
@@ -138,6 +139,7 @@ unsafe fn wrap_torch(api: &Api, dict: Object) {
     unsafe {
         EMPTY_CACHE[0].wrap_function(api, dict, c"_cuda_emptyCache", empty_cache::<0>);
         EMPTY_CACHE[1].wrap_function(api, dict, c"_accelerator_emptyCache", empty_cache::<1>);
+        super::pools::wrap(api, dict);
         let engine = (api.PyDict_GetItemString)(dict, c"_ImperativeEngine".as_ptr());
         let mut method: *mut MethodDef = if engine == 0 { std::ptr::null_mut() } else { read(engine + class::METHODS) };
         while !method.is_null() && !(*method).name.is_null() {

@@ -2,6 +2,7 @@
 
 pub mod methods;
 mod objects;
+mod pools;
 
 use crate::capture::stack::table::TABLE;
 use crate::control::marks;
