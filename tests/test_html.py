@@ -6,6 +6,7 @@ from support import MIB
 from support.browser import browser as start_browser
 
 BYTES = "+e.dataset.bytes"
+PHONE = {"width": 390, "height": 844}
 MARKUP = "</script><img src=x onerror=document.title='run'><!--"
 
 
@@ -20,6 +21,43 @@ def job(gpu):
     run = gpu.python("views_job.py")
     run.text("report", "--html", run.trace / "report.html")
     return run
+
+
+@pytest.fixture(scope="module")
+def workers(leakline):
+    return leakline.python("views_workers.py")
+
+
+@pytest.fixture(scope="module")
+def long_named(leakline):
+    """A leak that is freed as `main` returns, beside a line whose bytes come through hundreds of small stacks."""
+    script = leakline.folder / f"{'a_very_long_name_' * 6}.py"
+    calls = "".join(f"    small += [piece()]  # {number}\n" for number in range(600))
+    script.write_text(
+        "def piece():\n    return bytearray(70_000)\n"
+        f"def main():\n    small, kept, large = [], [], bytearray(200 << 20)\n{calls}"
+        "    for _ in range(200):\n        kept.append(bytearray(1 << 18))\n        sum(range(20_000))\nmain()\n"
+    )
+    return leakline.python(script)
+
+
+def words(text):
+    return " ".join(text.split())
+
+
+def type_in(page, start, end):
+    for label, text in [("From", start), ("To", end)]:
+        page.js(f"document.querySelector('[aria-label^={label}]').select()")
+        page.focus(f"[aria-label^={label}]")
+        page.press(*str(text), "Enter")
+
+
+def in_view(page):
+    return page.js("(({min, max}) => [min, max])([...charts.keys()].at(-1).scales.x)")
+
+
+def findings_of(report, space, process=0):
+    return [each for each in report["findings"] if (each["process"], each["space"]) == (process, space)]
 
 
 @pytest.fixture
@@ -42,6 +80,7 @@ def show(browser):
 def test_it_leads_with_the_verdict_and_the_finding(job, show):
     page = show(job)
     assert page.each("h1")[0].startswith("LEAK cuda:0 grows 1.00 MiB per step")
+    assert page.each("h1") == [words(job.text().splitlines()[0])]
     (finding,) = page.each(".finding")
     for part in ("60.0 MiB of cuda:0", "__main__.kept[*]", "float32[1, 262144]", job.report()["findings"][0]["advice"]):
         assert part in finding
@@ -62,35 +101,130 @@ def test_its_figures_are_the_programs(job, show):
     assert page.js("data.processes[0].marks.map(mark => mark[1])") == ["half"]
 
 
-def test_selecting_a_stretch_shows_what_grew(job, show):
+def test_its_growth_is_the_reports(job, show):
     page = show(job)
-    assert "after warm-up" in page.each(".grew h3")[0]
-    assert page.each(".grew .figure", BYTES)[0] == page.each(".boxes .figure", BYTES)[0] > 40 * MIB
-    page.js("""{
-        const {times, steps} = data.processes[0], [from, to] = document.querySelectorAll('.timeline input');
-        [from.value, to.value] = [20, 40].map(step => times[steps.indexOf(step)] + 1e-7);
-        to.dispatchEvent(new Event('change'));
-    }""")
-    page.settle()
+    grown = [each["grown_bytes"] for each in findings_of(job.report(), "cuda:0") if each["floor"]]
+    assert grown == [60 * MIB]
+    assert page.each(".growth .figure", BYTES) == [*grown, sum(grown)]
+    assert page.each(".boxes .figure", BYTES)[0] == sum(grown)
+    assert sum(page.each(".sites td:nth-child(5) .figure", BYTES)) == sum(grown)
+
+
+def test_selecting_a_stretch_shows_what_grew(job, show):
+    page, floor = show(job), job.report()["findings"][0]["floor"]
+    (start, before), (end, after) = floor[len(floor) // 3], floor[len(floor) * 2 // 3]
+    type_in(page, start + 1e-7, end + 1e-7)
     assert "in the selection" in page.each(".grew h3")[0]
-    assert f"views_job.py:{job.printed()['lines']['leak']}" in page.each(".grew tr")[0]
+    assert f"views_job.py:{job.printed()['lines']['leak']}" in page.each(".growth tr")[0]
     # One line and the total: the scratch tensor, which comes and goes, is not growth.
-    leak, total = page.each(".grew .figure", BYTES)
-    assert 18 * MIB <= leak == total <= 20 * MIB
+    assert page.each(".growth .figure", BYTES) == [after - before] * 2
+    assert after - before > 10 * MIB
+
+
+def test_what_is_not_growth_in_a_stretch_is_what_was_alive(job, show):
+    page, end = show(job), job.report()["findings"][0]["floor"][5][0]
+    type_in(page, 0, end)
+    (space,) = [each for each in job.live(f"{end}s")["processes"][0]["spaces"] if each["name"] == "cuda:0"]
+    (weights,) = [each for each in space["sites"] if each["site"]["line"] == job.printed()["lines"]["weights"]]
+    assert page.each(".alive .figure", BYTES)[0] == weights["bytes"] == 32 * MIB
+
+
+def test_a_leak_that_is_freed_at_the_end_still_grew(long_named, show):
+    page, floor = show(long_named), long_named.report()["findings"][0]["floor"]
+    start, before = floor[len(floor) // 2]
+    type_in(page, start + 1e-7, 1000)
+    assert ":606" in page.each(".growth tr")[0]
+    assert page.each(".growth .figure", BYTES)[0] == max(bytes for _, bytes in floor) - before > 10 * MIB
+
+
+def test_the_boxes_keep_what_was_typed(job, show):
+    page = show(job)
+    whole, at_first, grew = in_view(page), page.each(".timeline input", "e.value"), page.each(".grew")
+    middle = round(sum(whole) / 2, 5)
+    for typed, shown, problem in [
+        ((middle, 999), [middle, whole[1]], ""),
+        ((0, middle), [0, middle], ""),
+        ((middle, 0.001), [middle, middle], "must come before"),
+        ((998, 999), None, "The run goes from 0"),
+    ]:
+        type_in(page, *typed)
+        assert page.each(".timeline input", "e.value") == list(map(str, typed))
+        assert problem in page.each(".problem")[0]
+        assert problem or (in_view(page) == shown and page.each(".problem") == [""])
+    page.focus(".timeline button", "Reset")
+    page.press("Enter")
+    assert (in_view(page), page.each(".timeline input", "e.value"), page.each(".grew")) == (whole, at_first, grew)
+    assert page.each(".problem") == [""]
 
 
 def test_the_timeline_zooms_by_mouse_and_by_keyboard(job, show):
     page = show(job)
-
-    def stretch():
-        return page.js("(({min, max}) => [min, max])([...charts.keys()].at(-1).scales.x)")
-
-    start, end = stretch()
+    (start, end), grew = in_view(page), page.each(".grew")
+    near = {"abs": (end - start) / 100}
     page.drag(".chart .u-over", 0.5, 0.75)
-    assert stretch() == pytest.approx([(start + end) / 2, end - (end - start) / 4], abs=(end - start) / 100)
+    assert in_view(page) == pytest.approx([(start + end) / 2, end - (end - start) / 4], **near)
+    assert page.each(".timeline input", "e.valueAsNumber") == in_view(page)
+    assert page.each(".timeline .u-select", "e.offsetWidth") == [0]
     page.focus(".chart")
     page.press("0", "+", "ArrowRight", "ArrowRight", "ArrowRight")
-    assert stretch() == pytest.approx([(start + end) / 2, end])
+    assert in_view(page) == pytest.approx([(start + end) / 2, end], **near)
+    page.each(".chart .u-over", "e.dispatchEvent(new MouseEvent('dblclick', {bubbles: true}))")
+    page.settle()
+    assert (in_view(page), page.each(".grew")) == ([start, end], grew)
+
+
+def test_a_death_by_out_of_memory_leads(gpu, show):
+    run = gpu.python("out_of_memory.py", "too-large", status=1)
+    page, (process,) = show(run), run.report()["processes"]
+    assert page.each("h1") == [words(run.text().splitlines()[0])]
+    assert page.js("document.title").startswith("OUT OF MEMORY")
+    assert page.each(".word.good") == []
+    assert process["oom"]["advice"] in page.each(".finding")[0]
+    assert page.each("nav [aria-pressed=true]")[0].startswith(process["oom"]["space"])
+    (died,) = page.each(".death", "[e.textContent, +e.dataset.seconds, e.checkVisibility()]")
+    assert died == ["out of memory", pytest.approx(run.live("oom")["processes"][0]["seconds"], abs=0.05), True]
+
+
+def test_a_worker_that_died_is_flagged_and_opened_first(workers, show):
+    page, pids = show(workers), workers.printed()
+    assert f"process {pids[3]}" in page.each(".died")[0] and "signal 11" in page.each(".died")[0]
+    first, second, *others = rows = page.each(".processes tbody tr")
+    assert f"process {pids[3]}" in first and "killed by signal 11" in first
+    assert f"process {pids[1]}" in second and "leak" in second
+    assert not any("leak" in row or "killed" in row for row in others)
+    assert len(set(page.each(".processes tbody button"))) == len(rows) == 7
+    assert page.each(".processes [aria-current=true]") == [first]
+    assert page.each(".death") == ["killed by signal 11"]
+    page.focus(".processes button", f"process {pids[1]}")
+    page.press("Enter")
+    assert page.each(".death") == [] and f"process {pids[1]}" in page.each("option:checked")[0]
+    assert page.each(".growth .figure", BYTES)[0] == workers.report()["findings"][0]["grown_bytes"]
+
+
+def test_the_flame_graph_gives_each_line_what_live_does(long_named, show):
+    page = show(long_named)
+    (heap,) = long_named.live("peak")["processes"][0]["spaces"]
+    page.focus(".flame button", "At the peak")
+    page.press("Enter")
+    assert page.each(".boxes .figure", BYTES)[0] == heap["bytes"]
+    for site in heap["sites"][:3]:
+        name = f"py:{site['site']['line']} in {site['site']['function']}"
+        page.each("[type=search]", f"(e.value = '{name}', e.dispatchEvent(new Event('input')))")
+        assert page.each(".found-bytes .figure", BYTES) == [site["bytes"]]
+    assert heap["sites"][2]["site"]["function"] == "piece"
+    assert page.each(".sites td:nth-child(3) .figure", BYTES)[:3] == [site["bytes"] for site in heap["sites"][:3]]
+
+
+@pytest.mark.parametrize("name", ["long_named", "workers", "job"])
+def test_a_phone_shows_every_column_and_line_number(name, request, show):
+    page = show(request.getfixturevalue(name), **PHONE)
+    assert page.js("document.documentElement.scrollWidth") <= PHONE["width"]
+    edges = "(({left, right}) => left >= 0 && right <= e.closest('.card').getBoundingClientRect().right)"
+    for selector in [".sites td .figure", ".sites .line", ".legend .line", ".growth .figure, .processes .figure"]:
+        assert set(page.each(selector, f"{edges}(e.getBoundingClientRect())")) == {True}, selector
+    # Nothing that cuts a name cuts its number.
+    inside = "e.getBoundingClientRect().right <= e.parentElement.getBoundingClientRect().right + 1"
+    assert set(page.each(":is(.sites, .legend, .place) .line", inside)) == {True}
 
 
 def test_the_flame_graph_and_the_table_work_by_keyboard(job, show):
@@ -104,6 +238,10 @@ def test_the_flame_graph_and_the_table_work_by_keyboard(job, show):
     page.focus(".boxes button", f":{job.printed()['lines']['weights']}")
     page.press("Enter")
     assert page.each(".boxes .figure", BYTES) == [job.printed()["peak"], 32 * MIB]
+    assert page.each(".found-bytes .figure", BYTES) == [0]
+    page.focus(".flame button", "Reset")
+    page.press("Enter")
+    assert len(page.each(".boxes button")) > 2 and page.each(".boxes .found, .found-bytes *") == []
     page.focus("th button", "At the end")
     page.press("Enter", "Enter")
     assert page.each(".sites td:nth-child(4) .figure", BYTES) == [0, 32 * MIB, 60 * MIB]
@@ -115,7 +253,7 @@ def test_library_frames_fold(leakline, show, tmp_path):
     page = show(leakline.python(script))
 
     def in_library():
-        return [name for name in page.each(".boxes span:first-child") if name.startswith("copy.py")]
+        return [name for name in page.each(".boxes .where") if name.startswith("copy.py")]
 
     (folded,) = in_library()
     assert folded.endswith("in deepcopy …")

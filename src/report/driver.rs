@@ -11,12 +11,7 @@ use crate::units::count;
 use leakline_trace::{Handle, Space};
 
 /// Returns warnings about objects whose size nothing shows.
-pub fn attribute(
-    process: &Process,
-    devices: &[DeviceSum],
-    findings: &mut Vec<Finding>,
-    sites: &Sites,
-) -> Vec<String> {
+pub fn attribute(process: &Process, devices: &[DeviceSum], findings: &mut Vec<Finding>, sites: &Sites) -> Vec<String> {
     let is_blind = devices.iter().any(|device| device.context_bytes.is_none());
     let is_blind = is_blind && process.spaces.contains_key(&Space::Handles);
     if !is_blind

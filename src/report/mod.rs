@@ -10,10 +10,11 @@ pub mod live;
 pub mod model;
 mod oom;
 mod overheads;
+pub(crate) mod pictures;
 mod process;
 mod ranks;
-mod resources;
 mod refusal;
+mod resources;
 pub(crate) mod status;
 mod undecided;
 

@@ -4,8 +4,8 @@
 use super::accounts::{AccountId, Accounts};
 use super::block_map::BlockMap;
 use super::journal::Journal;
-use super::reservations::{self, Reservations};
 use super::private::{Idle, PrivateSegments};
+use super::reservations::{self, Reservations};
 use crate::capture::tracked;
 use crate::state::event::{Event, Kind, Precision};
 use crate::sys::{clock, pages};
@@ -321,7 +321,7 @@ impl Step<'_> {
         if *bytes > 0 {
             let (time, thread, precision) = (self.time, self.thread, Precision::EXACT);
             let live =
-                Live { size: *bytes, time, account: *account, thread, precision, kind: Kind::Alloc, revealed: false };
+                Live { size: *bytes, time, account: *account, thread, touched: 0, precision, kind: Kind::Alloc, revealed: false };
             self.put(*address, live);
             self.ledger.accounts.add(*account, live.balance(), time, false);
         }

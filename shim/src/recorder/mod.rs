@@ -15,8 +15,8 @@ mod loops;
 mod mapped_files;
 mod objects;
 pub mod output;
-pub mod reservations;
 mod private;
+pub mod reservations;
 mod rhythm;
 mod source;
 

@@ -19,7 +19,7 @@ function h(selector, ...children) {
 }
 
 function fill(element, ...children) {
-  element.replaceChildren(...children.flat(2).filter(Boolean));
+  element.replaceChildren(...children.flat(Infinity).filter(Boolean));
   return element;
 }
 
@@ -48,6 +48,14 @@ const entryAt = (process, time) => Math.max(0, process.times.findLastIndex((othe
 /** A size that shows its exact bytes when pointed at. */
 const figure = (bytes, words = size) => h("span.figure", { title: `${count(bytes)} bytes`, "data-bytes": bytes }, words(bytes));
 
+const nameOf = ({ file, line, rest }) => file + line + rest;
+
+/** A frame on one line. Where that is too narrow, the function gives way first, then the file, and never the number. */
+const place = (frame) => h("code.where", { title: nameOf(frame) }, h("span.file", frame.file), h("span.line", frame.line), h("span.rest", frame.rest));
+
+/** A table's cell. On a phone it stands under the others, with its column's name before it. */
+const cell = (selector, label, ...children) => h(selector, { "data-label": label }, ...children);
+
 /** Buttons of which one is pressed. */
 function choice(label, options, chosen, choose) {
   const buttons = options.map(([value, text]) => {
@@ -59,45 +67,4 @@ function choice(label, options, chosen, choose) {
     return button;
   });
   return h("div.choice", { role: "group", "aria-label": label }, buttons);
-}
-
-const AXIS_FONT = "12px system-ui, sans-serif";
-const BYTE_STEPS = Array.from({ length: 50 }, (_, power) => 2 ** power);
-
-/** Colours are functions, so that a redraw follows the theme. */
-function axis(options) {
-  const grid = { stroke: () => colour("grid"), width: 1 };
-  return { stroke: () => colour("faint"), font: AXIS_FONT, grid, ticks: { show: false }, ...options };
-}
-
-function timeAxis(options) {
-  const values = (_, splits) => splits.map((time) => (splits.at(-1) < 600 ? `${+time.toFixed(6)} s` : duration(time)));
-  return axis({ values, size: 26, space: 80, ...options });
-}
-
-const byteAxis = () =>
-  axis({ incrs: BYTE_STEPS, size: 76, values: (_, splits) => splits.map((bytes) => size(bytes).replace(/\.0+ /, " ")) });
-
-const fromZero = (_, least, most) => [0, (most || 1) * 1.08];
-/** Each chart on the page, with the observer that keeps it to its box's width. */
-const charts = new Map();
-
-function chart(box, options, series) {
-  const plot = new uPlot({ width: box.clientWidth || 400, legend: { show: false }, ...options }, series, box);
-  const observer = new ResizeObserver(() => {
-    const width = box.clientWidth;
-    if (width && width !== plot.width) plot.setSize({ width, height: options.height });
-  });
-  observer.observe(box);
-  charts.set(plot, observer);
-  return plot;
-}
-
-function dropChartsIn(element) {
-  for (const [plot, observer] of charts) {
-    if (!element.contains(plot.root)) continue;
-    observer.disconnect();
-    plot.destroy();
-    charts.delete(plot);
-  }
 }

@@ -24,29 +24,39 @@ function floorChart(finding, tone, small) {
   return box;
 }
 
-function quotation({ place, line, first, lines }) {
-  if (!place) return null;
-  const indent = Math.min(...(lines ?? []).filter((text) => text.trim()).map((text) => text.search(/\S/)));
+function quotation({ place: frame, line, first, lines }) {
+  const indent = Math.min(...lines.filter((text) => text.trim()).map((text) => text.search(/\S/)));
   const row = (text, index) =>
     h(first + index === line ? "div.here" : "div", h("span.number", `${first + index}`), text.slice(indent));
-  return h("div.code", h("div.place", place), lines && h("pre", lines.map(row)));
+  return h("div.code", h("div.place", place(frame)), h("pre", lines.map(row)));
 }
 
-function card(finding, number) {
-  const field = ([name, values]) => values.length > 0 && [h("dt", name), h("dd", values.map((value) => h("div", value)))];
-  const frame = ([name, user]) => h(user ? "li.user" : "li", name);
-  const fields = h("dl", finding.fields.map(field), finding.advice && [h("dt", "Try"), h("dd.advice", finding.advice)]);
+/** A line of the text report. Its coloured word, such as LEAK, becomes a badge. */
+function heading(tag, { parts }) {
+  const piece = ([tone, text]) => h(["bad", "good", "unsure"].includes(tone) ? `span.word.${tone}` : `span.${tone}`, text);
+  const trimmed = parts.map(([tone, text]) => [tone, text.trim()]).filter(([, text]) => text);
+  return h(tag, trimmed.map((part, index) => [index > 0 && " ", piece(part)]));
+}
+
+/** The lines under a heading of the text report, where a field without a label goes on with the one before. */
+function fields(lines) {
+  const rows = [];
+  for (const { field, parts } of lines.filter((line) => line !== "gap")) {
+    const [label, text] = field ?? ["", parts.map(([, text]) => text).join("")];
+    if (label || !rows.length) rows.push([label, []]);
+    rows.at(-1)[1].push(h("div", text.trim()));
+  }
+  return rows.length > 0 && h("dl.fields", rows.map(([label, texts]) => [h("dt", label), h(label === "try" ? "dd.advice" : "dd", texts)]));
+}
+
+/** `titled` is false where the page's own heading is the card's. */
+function card({ lines: [title, ...lines], code, floor, stack, process }, titled = true) {
+  const frame = (frame) => h(frame.user ? "li.user" : "li", nameOf(frame));
   return h(
     "article.card.finding",
-    h(
-      "header",
-      number && h("span.ordinal", `${number}`),
-      h("h3", finding.title),
-      finding.rate && h("span.rate", finding.rate),
-      finding.scope && h("span.faint", finding.scope),
-    ),
-    h("div.beside", h("div", quotation(finding.code), fields), finding.floor && floorChart(finding, "leak")),
-    finding.stack?.length > 0 && h("details", h("summary", "Whole stack"), h("ol.stack", finding.stack.map(frame))),
+    titled && h("header", heading("h3", title)),
+    h("div.beside", h("div", code && quotation(code), fields(lines)), floor?.length > 1 && floorChart({ floor, process }, "leak")),
+    stack?.length > 0 && h("details", h("summary", "Whole stack"), h("ol.stack", stack.map(frame))),
   );
 }
 
@@ -57,10 +67,10 @@ function harmlessTable(findings) {
       h("td", h("span.kind", finding.kind)),
       h("td.nowrap", finding.space),
       h("td.nowrap", finding.figure),
-      h("td.wide", h("code", { title: finding.origin }, finding.origin), finding.about && h("div.faint", finding.about)),
+      h("td.wide", finding.place && place(finding.place), finding.origin && h("code.faint.source", finding.origin), finding.about && h("div.faint", finding.about)),
       h("td", floorChart(finding, "s1", true)),
     );
-  const table = (findings) => h("div.scrolls", h("table", findings.map(row)));
+  const table = (findings) => h("table.stacks", findings.map(row));
   const rest = findings.slice(4);
   return h(
     "section.card.harmless",
@@ -70,16 +80,21 @@ function harmlessTable(findings) {
   );
 }
 
-function diagnosis({ verdict, word, headline, facts, notes, deaths, leaks, harmless }) {
+/** As in the text report, out-of-memory comes before the verdict on growth. */
+function diagnosis({ headline: [verdict, ...details], facts, notes, deaths, leaks, harmless }) {
+  const ranOut = deaths.filter((death) => death.lines);
+  const judgement = (tag) => [heading(tag, verdict), fields(details)];
   return [
     h(
-      `section.verdict.${verdict}`,
-      h("h1", h("span.word", word), " ", headline),
+      "section.verdict",
+      ranOut.length > 0 ? heading("h1", ranOut[0].lines[0]) : judgement("h1"),
+      deaths.map(({ notice }) => notice && h("p.died", h("span.word.bad", "DIED"), " ", notice)),
       h("dl.facts", facts.map(([name, text]) => h("div", h("dt", name), h("dd", text)))),
       notes.map((note) => h("p.note", note)),
     ),
-    deaths.map((death) => card(death)),
-    leaks.map((leak, index) => card(leak, index + 1)),
+    ranOut.map((death, index) => card(death, index > 0)),
+    ranOut.length > 0 && h("section.verdict", judgement("h2")),
+    leaks.map((leak) => card(leak)),
     harmless.length > 0 && harmlessTable(harmless),
   ];
 }

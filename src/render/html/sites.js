@@ -2,22 +2,23 @@
 
 const SITES_AT_FIRST = 12;
 
-/** Returns the section, and a function that takes the way to measure a site's change. */
-function sitesTable(space) {
-  let [change, sortedBy, descending, all] = [() => 0, "At the peak", true, false];
-  const bytes = (value, words) => ({ value, cell: (site) => h("td.right", site.estimated && value(site) !== 0 && "~", figure(value(site), words)) });
+function sitesTable(process, space) {
+  let [sortedBy, descending, all] = ["At the peak", true, false];
+  const growth = (site) => sum(space.growth.parts.filter((part) => space.sites[part.row] === site).map((part) => part.bytes));
+  const bytes = (value, words) => ({ value, kind: "right", show: (site) => [site.estimated && value(site) !== 0 && "~", figure(value(site), words)] });
+  const line = (site) => [
+    h("div.key", swatch(site.colour ?? "other"), place(process.frames[site.frame]), site.leak && h("span.rate", "leak")),
+    site.source && h("code.faint.source", site.source),
+  ];
   const columns = {
-    Line: {
-      value: (site) => site.place,
-      cell: (site) => h("td.wide", swatch(site.colour ?? "other"), h("code", site.place), site.leak && h("span.rate", "leak"), site.source && h("code.faint.source", site.source)),
-    },
-    "Held by": { value: (site) => site.holder ?? "", cell: (site) => h("td.holder", h("code", site.holder)) },
+    Line: { value: (site) => nameOf(process.frames[site.frame]), kind: "wide", show: line },
+    "Held by": { value: (site) => site.holder ?? "", kind: "holder", show: (site) => site.holder && h("code", site.holder) },
     "At the peak": bytes((site) => site.peak),
     "At the end": bytes((site) => site.end),
-    Change: bytes((site) => change(site), signed),
-    Allocations: { value: (site) => site.allocations, cell: (site) => h("td.right", count(site.allocations)) },
+    Growth: bytes(growth, signed),
+    Allocations: { value: (site) => site.allocations, kind: "right", show: (site) => count(site.allocations) },
   };
-  const isText = (name) => name === "Line" || name === "Held by";
+  const isText = (name) => columns[name].kind !== "right";
   const headings = Object.keys(columns).map((name) => {
     const onclick = () => {
       [descending, sortedBy] = [name === sortedBy ? !descending : !isText(name), name];
@@ -36,21 +37,18 @@ function sitesTable(space) {
     const { value } = columns[sortedBy];
     const compare = (a, b) => (isText(sortedBy) ? a.localeCompare(b, "en", { numeric: true }) : a - b);
     const sorted = [...space.sites].sort((a, b) => compare(value(a), value(b)) * (descending ? -1 : 1));
-    fill(body, sorted.slice(0, all ? Infinity : SITES_AT_FIRST).map((site) => h("tr", Object.values(columns).map((column) => column.cell(site)))));
+    const row = (site) => h("tr", Object.entries(columns).map(([name, { kind, show }]) => cell(`td.${kind}`, name, show(site))));
+    fill(body, sorted.slice(0, all ? Infinity : SITES_AT_FIRST).map(row));
     for (const heading of headings) {
       heading.setAttribute("aria-sort", heading.textContent !== sortedBy ? "none" : descending ? "descending" : "ascending");
     }
   }
 
-  const section = h(
+  draw();
+  return h(
     "section.card.sites",
-    h("header", h("h2", "Sites"), h("span.faint", "Change is over the timeline's stretch; ~ marks an estimate")),
-    h("div.scrolls", h("table", h("thead", h("tr", headings)), body)),
+    h("header", h("h2", "Sites"), h("span.faint", "~ marks an estimate")),
+    h("table.stacks", h("thead", h("tr", headings)), body),
     space.sites.length > SITES_AT_FIRST && more,
   );
-  const select = (chosen) => {
-    change = chosen;
-    draw();
-  };
-  return [section, select];
 }

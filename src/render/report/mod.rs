@@ -1,7 +1,7 @@
 //! The diagnosis on one screen.
 
-mod leak;
-mod oom;
+pub(super) mod leak;
+pub(super) mod oom;
 
 use super::page::{Page, Tone};
 use super::summary::{self, rate};
@@ -36,7 +36,7 @@ fn subject(report: &Report) -> Option<&ProcessReport> {
     report.processes.get(summary::subject(report))
 }
 
-fn headline(page: &mut Page, report: &Report) {
+pub(super) fn headline(page: &mut Page, report: &Report) {
     let Some(process) = subject(report) else { return };
     let (tone, word, mut text) = summary::verdict(report);
     if report.verdict == Verdict::Leak {
