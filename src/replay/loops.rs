@@ -27,6 +27,8 @@ pub struct Loop {
     pub role: Role,
     pub calls_model: bool,
     pub calls_backward: bool,
+    /// A model is first called from elsewhere after it began.
+    pub(crate) precedes_model: bool,
 }
 
 #[derive(Clone, Copy, PartialEq)]
@@ -135,6 +137,7 @@ pub fn of(process: &Process) -> Vec<Loop> {
             },
             calls_model: false,
             calls_backward: false,
+            precedes_model: false,
         };
         let key = (context(catalog, owner), statement.as_ref().map(|own| (own.first_line, own.last_line, &own.text)));
         if found.count >= 3 && (statement.is_some() || unquoted || is_callback) {
@@ -203,7 +206,11 @@ fn by_iterator_or_order(heads: Vec<Head>) -> Option<Loop> {
     let Some(read) = read.into_iter().next() else { return choose_head(ordered) };
     let least = read.found.count;
     let is_own_frame = |found: &Loop| found.head == found.owner && !found.counts_repeats;
-    let is_better = |found: &Loop| found.count >= least && (found.count - least <= least / 4 || is_own_frame(found));
+    let span = |found: &Loop| found.activity.end.time.saturating_sub(found.activity.start.time);
+    let is_better = |found: &Loop| {
+        let outlasts = span(found) / 4 * 3 > span(&read.found);
+        found.count >= least && (found.count - least <= least / 4 || is_own_frame(found) || outlasts)
+    };
     choose_head(ordered).filter(is_better).or(Some(read.found))
 }
 
@@ -232,6 +239,8 @@ fn mark_model_calls(catalog: &Catalog, loops: &mut [Loop]) {
                 let inside = found.contains(catalog, node);
                 found.calls_backward |= inside && backward;
                 found.calls_model |= inside && model;
+                // Nodes are numbered as they are first met.
+                found.precedes_model |= !inside && model && node > found.head;
             }
         }
     }

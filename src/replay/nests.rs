@@ -5,7 +5,7 @@ use super::catalog::Catalog;
 use super::loops::{self, Loop, Role};
 use super::phases::{Clock, Phase};
 use super::survey::Process;
-use crate::thresholds::{AFTERMATH, FAR, FEW, LEAST_STEPS};
+use crate::thresholds::{AFTERMATH, ALIKE, FAR, FEW, LEAST_SECONDS, LEAST_STEPS};
 use leakline_trace::origin::Origin;
 use leakline_trace::{NodeId, StackId};
 
@@ -55,7 +55,8 @@ pub(crate) fn of(process: &Process) -> Vec<Nest> {
         let step = descend(catalog, &all, outer, &mut beside);
         Candidate { outer, step, beside, weight: weight(process, outer, step) }
     };
-    let candidates = Vec::from_iter(outermost(catalog, &all).into_iter().map(candidate));
+    let candidates = outermost(catalog, &all).into_iter().map(candidate);
+    let candidates = Vec::from_iter(candidates.filter(|each| is_counted_to_its_end(process, each.step)));
     let mut kept = Vec::from_iter(candidates.iter().filter(|each| !is_set_up(process, each, &candidates)));
     kept.sort_by(|a, b| b.weight.total_cmp(&a.weight).then(a.step.head.cmp(&b.step.head)));
     let heaviest = kept.first().map_or(0.0, |main| main.weight);
@@ -68,6 +69,14 @@ pub(crate) fn of(process: &Process) -> Vec<Nest> {
         })
     });
     nests.take(MAX_NESTS).collect()
+}
+
+/// A count that stops while the loop goes on allocating would cut its growth short.
+fn is_counted_to_its_end(process: &Process, step: &Loop) -> bool {
+    let (catalog, start, end) = (&process.catalog, step.activity.start.checkpoint, step.activity.end.checkpoint);
+    let allowed = process.busy_between(start, end) * (1.0 / FAR).max(FEW as f64 / step.count as f64);
+    let is_late = |at: u64| process.busy_between(end + 1, at) > allowed;
+    !process.last_active.iter().any(|(&stack, &at)| is_late(at) && step.contains(catalog, catalog.leaf(stack)))
 }
 
 fn is_users(catalog: &Catalog, node: NodeId) -> bool {
@@ -102,15 +111,15 @@ fn is_set_up(process: &Process, own: &Candidate, all: &[Candidate]) -> bool {
         all.iter()
             .filter(|other| other.step.activity.start.checkpoint >= end.checkpoint && other.step.head != own.step.head)
     };
-    let is_brief = |busy: f64| process.busy_between(end.checkpoint, process.last.checkpoint) > busy * FAR;
-    let is_outdone = process.last.work - end.work > end.work - start.work.min(end.work)
-        && is_brief(process.busy_between(start.checkpoint, end.checkpoint));
+    let during = process.busy_between(start.checkpoint, end.checkpoint);
+    let after = process.busy_between(end.checkpoint, process.last.checkpoint);
+    let is_outdone = process.last.work - end.work > end.work - start.work.min(end.work) && after > during * FAR;
     let follows_with_model = later().any(|other| other.outer.calls_model);
     let goes_on = later().map(|other| other.weight).sum::<f64>() >= own.weight * AFTERMATH && later().next().is_some();
     match (own.outer.calls_backward, own.outer.calls_model) {
         (true, _) => false,
         (_, true) => goes_on && follows_with_model || is_outdone && own.step.count < LEAST_STEPS,
-        _ => goes_on || follows_with_model || is_outdone,
+        _ => goes_on || own.outer.precedes_model || after * ALIKE > during && after > LEAST_SECONDS / FAR || is_outdone,
     }
 }
 

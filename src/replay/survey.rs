@@ -64,6 +64,8 @@ pub struct Process {
     /// The last reading.
     pub vitals: Vitals,
     busy: BusyClock,
+    /// The last checkpoint before which each stack had allocated.
+    pub(crate) last_active: FxHashMap<StackId, u64>,
     /// Known once its relatives have been read too.
     pub(crate) role: super::roles::Role,
 }
@@ -102,6 +104,7 @@ impl Process {
             damage: None,
             vitals: Vitals::default(),
             busy: BusyClock::default(),
+            last_active: FxHashMap::default(),
             role: Default::default(),
         }
     }
@@ -173,6 +176,8 @@ impl Process {
             let summary = self.spaces.entry(space).or_default();
             (summary.level, summary.peak) = (level, summary.peak.max(level.ceiling));
         }
+        let active = checkpoint.rows.iter().filter(|row| row.balance.bytes > row.floor);
+        self.last_active.extend(active.map(|row| (row.account.stack, previous.checkpoint)));
         checkpoint.rows.iter().for_each(|row| self.saw(row.account.pool));
         if let Reason::Mark(name) = checkpoint.reason {
             *self.marks.entry(name).or_default() += 1;

@@ -2,7 +2,7 @@
 //! blocks in one statement, does not show its turns in the order of its stacks.
 
 use super::stack::table::{self, CODES, NODES};
-use crate::cpython::{self, flow::Form, iterators};
+use crate::cpython::{self, iterators};
 use crate::state::event::{Event, Kind, Precision};
 use crate::state::lane::Lane;
 use leakline_trace::{Frame, NodeId, Pool, StackId};
@@ -53,7 +53,7 @@ pub fn read(lane: &'static Lane, stack: StackId, mut send: impl FnMut(Event)) {
         if frame.position() != position {
             break;
         }
-        let loops = code.flow.loops_around(position, line).filter(|each| each.form == Form::For);
+        let loops = code.flow.counted_loops(position, line);
         for (index, (_, progress)) in loops.zip(iterators::of(api, frame)).enumerate() {
             if let Some((progress, slot)) = progress.and_then(|progress| Some((progress, room.next()?))) {
                 let event = Event::new(Kind::Iterated, Pool::Heap, progress.pass);

@@ -5,7 +5,7 @@ pub mod flush;
 pub mod holders;
 pub mod marks;
 mod readings;
-mod sampling;
+pub mod sampling;
 pub mod session;
 pub mod threads;
 pub mod writer;

@@ -1,9 +1,10 @@
 //! Carries out what `recorder::attention` decides about sampling.
 
 use crate::capture::stack::table::TABLE;
-use crate::cpython;
+use crate::cpython::allocator::{self, IS_GLIMPSE};
 use crate::recorder::{Recorder, attention::Urge};
 use crate::state::config;
+use std::sync::atomic::Ordering::Relaxed;
 
 /// Drains the rings and adjusts the sampling to what came. Says how urgently a census is wanted.
 pub fn drain_and_adjust(recorder: &mut Recorder) -> Urge {
@@ -21,12 +22,25 @@ pub fn drain_and_adjust(recorder: &mut Recorder) -> Urge {
             ledger.forget_objects(time, journal);
         }
     }
+    if objects.wants_glimpse(time) {
+        let _no_fork = TABLE.lock();
+        IS_GLIMPSE.store(allocator::set_wrapped(true), Relaxed);
+    }
     attention.urge
+}
+
+/// Called by the thread that has met the wrappers. Says whether they were in only for that.
+pub fn end_glimpse() -> bool {
+    IS_GLIMPSE.load(Relaxed) && {
+        let _no_fork = TABLE.lock();
+        IS_GLIMPSE.swap(false, Relaxed) && !allocator::set_wrapped(false)
+    }
 }
 
 /// Says whether Python's objects are sampled from now on.
 fn sample_objects(on: bool) -> bool {
     // `fork` waits for this lock, and so cannot copy the interpreter's own while that is held.
     let _no_fork = TABLE.lock();
-    cpython::allocator::set_wrapped(on)
+    IS_GLIMPSE.store(false, Relaxed);
+    allocator::set_wrapped(on)
 }

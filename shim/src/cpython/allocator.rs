@@ -1,7 +1,7 @@
 //! The table of functions through which the interpreter allocates its small objects.
 
 use std::sync::OnceLock;
-use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
+use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering::Relaxed};
 
 /// `PYMEM_DOMAIN_MEM` and `PYMEM_DOMAIN_OBJ`.
 const DOMAINS: [i32; 2] = [1, 2];
@@ -29,8 +29,11 @@ pub unsafe fn original(index: usize, a: usize, b: usize, c: usize) -> usize {
     unsafe { std::mem::transmute::<usize, Call>(ORIGINAL[index].load(Relaxed))(a, b, c) }
 }
 
-/// Puts the wrappers in or takes them out, and says whether they are in. Only Python's default allocator
-/// is wrapped. Its context is null and each wrapper passes its call on, so a thread that sees half of the
+/// The wrappers are in only to meet one allocation, and the thread that makes it takes them out.
+pub static IS_GLIMPSE: AtomicBool = AtomicBool::new(false);
+
+/// Puts the wrappers in or takes them out, and says whether they are in. Only Python's own allocators
+/// are wrapped. The context stays as it is and each wrapper passes its call on, so a thread that sees half of the
 /// change still calls something right. The caller must keep `fork` from happening meanwhile.
 pub fn set_wrapped(on: bool) -> bool {
     let Some(&wrappers) = WRAPPERS.get() else { return false };
@@ -41,15 +44,19 @@ pub fn set_wrapped(on: bool) -> bool {
             (api.PyMem_GetAllocator)(domain, &mut allocator);
             allocator
         });
-        let is_default = current[0] == current[1] && current[0][0] == 0 && api.range.contains(&current[0][1]);
-        if on && is_default {
+        let are_both = |wanted: Allocator| current.iter().all(|allocator| allocator[1..] == wanted[1..]);
+        let (is_pythons, is_wrapped) = (are_both(current[0]) && api.range.contains(&current[0][1]), are_both(wrappers));
+        if on && is_pythons {
             ORIGINAL.iter().zip(current[0]).for_each(|(slot, function)| slot.store(function, Relaxed));
         }
-        let wanted = if on { wrappers } else { ORIGINAL.each_ref().map(|slot| slot.load(Relaxed)) };
-        if on && is_default || !on && current == [wrappers; 2] {
-            DOMAINS.into_iter().for_each(|domain| (api.PyMem_SetAllocator)(domain, &wanted));
+        if on && is_pythons || !on && is_wrapped {
+            for (domain, [context, ..]) in DOMAINS.into_iter().zip(current) {
+                let mut wanted = if on { wrappers } else { ORIGINAL.each_ref().map(|slot| slot.load(Relaxed)) };
+                wanted[0] = context;
+                (api.PyMem_SetAllocator)(domain, &wanted);
+            }
         }
-        on && (is_default || current == [wrappers; 2])
+        on && (is_pythons || is_wrapped)
     });
     installed == Some(true)
 }

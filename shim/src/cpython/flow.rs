@@ -30,6 +30,7 @@ pub struct Flow {
     jumps: Vec<(u32, u32)>,
     /// Where the handlers of exceptions begin, if they have been moved out of their statements.
     handlers: Option<u32>,
+    is_expression: bool,
 }
 
 struct Instruction {
@@ -88,13 +89,19 @@ impl Flow {
             loops: bodies(usual).into_iter().filter_map(describe).collect(),
             jumps: usual.iter().filter(|each| each.jumps()).map(|each| (each.bytes.start, each.target)).collect(),
             handlers: handlers.first().map(|first| first.bytes.start),
+            is_expression: false,
         }
     }
 
     /// A generator expression compiles to what a `for` statement with a `yield` does.
     pub fn into_expression(mut self) -> Flow {
         self.loops.iter_mut().for_each(|each| each.form = Form::Comprehension);
-        self
+        Flow { is_expression: true, ..self }
+    }
+
+    /// Those around a position whose iterators lie on the value stack in order, outermost first.
+    pub fn counted_loops(&self, position: u32, line: u32) -> impl Iterator<Item = &Loop> {
+        self.loops_around(position, line).filter(|each| each.form == Form::For || self.is_expression)
     }
 
     fn is_handler(&self, position: u32) -> bool {

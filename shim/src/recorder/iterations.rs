@@ -1,7 +1,6 @@
 //! Adds up the turns of `for` loops from readings of their iterators.
 
 use crate::capture::stack::table::{CODES, NODES, TABLE};
-use crate::cpython::flow::Form;
 use crate::state::event::Event;
 use leakline_trace::{Frame, NodeId};
 use rustc_hash::FxHashMap;
@@ -31,8 +30,7 @@ pub struct Iterations {
 fn head_of(frame: NodeId, index: u8) -> Option<NodeId> {
     let node = NODES.get(frame.0)?;
     let Frame::Python { code, line, position, entry } = node.frame else { return None };
-    let loops = CODES.get(code.0)?.flow.loops_around(position, line);
-    let found = loops.filter(|each| each.form == Form::For).nth(index.into())?;
+    let found = CODES.get(code.0)?.flow.counted_loops(position, line).nth(index.into())?;
     TABLE
         .lock()
         .node(node.parent, Frame::Python { code, line: *found.lines.start(), position: found.body.start + 1, entry })

@@ -35,8 +35,8 @@ impl Live {
         }
         let bytes = self.precision.weight(self.size);
         if bytes == self.size {
-            // An arena stands for whichever objects came to fill it.
-            let variance = if self.kind == Kind::ArenaMapped { bytes * bytes / VARIANCE_UNIT as u64 } else { 0 };
+            // An arena stands for whichever objects came to fill it, and may be anything from empty to full.
+            let variance = if self.kind == Kind::ArenaMapped { (bytes / 2).pow(2) / VARIANCE_UNIT as u64 } else { 0 };
             return Balance { bytes, count: 1, variance };
         }
         let variance = (bytes as f64 * (bytes - self.size) as f64 / VARIANCE_UNIT).ceil() as u64;

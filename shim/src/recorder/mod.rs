@@ -184,6 +184,9 @@ impl Recorder {
                 matches!(event.pool, Pool::CpuTensor | Pool::CudaTensor(_) | Pool::HipTensor(_) | Pool::XpuTensor(_));
             turn = self.loops.observe(thread, leaf, Signature { tensor, stack: event.stack.0, size: event.size });
         }
+        if turn != Turn::None {
+            self.attention.objects.last_sight = self.time;
+        }
         self.work += u64::from(!event.precision.is_sampled());
         self.consider_checkpoint(turn);
     }

@@ -8,6 +8,7 @@ use leakline_trace::{Bytes, Nanos};
 const HOT_OBJECTS: f64 = 1.5e6;
 /// A pause leaves one period's floor high, so that the next looks flat.
 const FLAT_PERIODS: u32 = 2;
+const GLIMPSE_EVERY: Nanos = 8 * MILLISECOND;
 
 #[derive(Default)]
 pub struct ObjectWatch {
@@ -18,6 +19,8 @@ pub struct ObjectWatch {
     pub has_arenas: bool,
     pub allocated: u64,
     pub program_started: bool,
+    /// The last turn of a loop, or glimpse.
+    pub last_sight: Nanos,
     loops_seen: u64,
     stops: u32,
     period_start: Nanos,
@@ -31,6 +34,14 @@ impl ObjectWatch {
     /// Whether objects go unsampled though the program has begun, so that only their arenas show.
     pub fn has_stopped(&self) -> bool {
         !self.on && self.stops > 0
+    }
+
+    /// A loop that makes only small objects is out of sight while they are not sampled, so now and then
+    /// one is looked at, just to see how far the loop has come.
+    pub fn wants_glimpse(&mut self, now: Nanos) -> bool {
+        let is_due = self.has_stopped() && now > self.last_sight + (now / 1000).max(GLIMPSE_EVERY);
+        self.last_sight = if is_due { now } else { self.last_sight };
+        is_due
     }
 
     /// Whether sampling should be on from now.

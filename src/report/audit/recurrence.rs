@@ -43,8 +43,9 @@ impl Audit<'_> {
             let is_entered = frames
                 .last()
                 .is_some_and(|frame| frame.code.function != "<module>" && frame.code.origin == Origin::User);
+            let is_mapped = frames[own + 1..].iter().any(|frame| frame.code.function == "<genexpr>");
             let is_called_again =
-                is_entered || frames[own..].iter().any(|frame| self.may_repeat(frame)) || is_seen_turning();
+                is_entered || is_mapped || frames[own..].iter().any(|frame| self.may_repeat(frame)) || is_seen_turning();
             waits_for_requests || recurses(&frames) || is_called_again && !self.is_one_forward_pass(key, &frames)
         };
         !facts.import && stacks.into_iter().any(recurs)

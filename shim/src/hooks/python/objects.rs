@@ -1,15 +1,17 @@
 //! Samples Python's small objects, which come out of arenas and never reach `malloc` one by one.
 
 use crate::capture::stack::{self, Depth};
-use crate::capture::{sampler, tracked};
-use crate::control::events;
-use crate::cpython::allocator::{self, original};
+use crate::capture::{progress, sampler, tracked};
+use crate::control::{events, sampling};
+use crate::cpython::allocator::{self, IS_GLIMPSE, original};
 use crate::state::event::{Event, Kind};
 use crate::state::{phase, thread};
 use leakline_trace::Pool;
+use std::sync::atomic::Ordering::Relaxed;
 
-/// Larger requests go on to `malloc`.
+/// Larger requests go on to `malloc`. The debugging allocator, which has a context, adds to each.
 const LARGEST: usize = 512;
+const LARGEST_WHEN_DEBUGGING: usize = LARGEST - 24;
 
 #[inline(always)]
 unsafe fn allocate(index: usize, size: usize, a: usize, b: usize, c: usize) -> usize {
@@ -19,6 +21,11 @@ unsafe fn allocate(index: usize, size: usize, a: usize, b: usize, c: usize) -> u
         let block = unsafe { original(index, a, b, c) };
         thread::enter_fast(|thread| {
             let chosen = sampler::choose_object(thread, size).filter(|_| block != 0 && phase::is_recording())?;
+            if IS_GLIMPSE.load(Relaxed) && thread.contain(sampling::end_glimpse) == Some(true) {
+                let stack = stack::python_stack(thread, Depth::Native);
+                progress::read(thread.lane.get()?, stack, |reading| events::send(thread, reading));
+                return None;
+            }
             let stack = stack::capture(thread, Depth::Native);
             let precision = sampler::confirm(thread, chosen, size, stack)?;
             tracked::insert(key(block));
@@ -30,7 +37,7 @@ unsafe fn allocate(index: usize, size: usize, a: usize, b: usize, c: usize) -> u
     }
     // SAFETY: Python's own call.
     unsafe {
-        if size > LARGEST || thread::current().objects.skips(size) {
+        if size > LARGEST_WHEN_DEBUGGING && (size > LARGEST || a != 0) || thread::current().objects.skips(size) {
             original(index, a, b, c)
         } else {
             recorded(a, b, c, index, size)
