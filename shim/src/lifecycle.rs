@@ -1,8 +1,8 @@
 //! What libc calls as the process starts, forks and exits.
 
-use crate::capture::random;
+use crate::capture::{handovers, random, stores};
 use crate::capture::stack::{self, table::TABLE};
-use crate::control::{holders, marks, session, writer};
+use crate::control::{backward, holders, marks, session, writer};
 use crate::state::phase::{self, Phase};
 use crate::state::{PATIENCE, config, lane, message, thread};
 use crate::sys::{self, allocator::HEAP, context::ForkChild, escape};
@@ -88,5 +88,8 @@ extern "C" fn in_forked_child() {
     cpython::forget_parent();
     stack::BACKWARD.store(0, Relaxed);
     random::forget_parent(child);
+    stores::forget_parent(child);
+    handovers::forget_parent(child);
+    backward::forget_parent(child);
     thread.busy.set(!was_prepared);
 }

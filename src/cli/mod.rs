@@ -7,6 +7,7 @@ mod export;
 mod live;
 mod mark;
 mod pack;
+mod peak;
 mod preload;
 mod reconcile;
 mod report;
@@ -38,6 +39,7 @@ enum Command {
     Report(report::Args),
     Check(check::Args),
     Live(live::Args),
+    Peak(peak::Args),
     Reconcile(reconcile::Args),
     Diff(diff::Args),
     Watch(watch::Args),
@@ -56,6 +58,7 @@ pub fn main() -> ExitCode {
         Command::Report(args) => report::main(args),
         Command::Check(args) => check::main(args),
         Command::Live(args) => live::main(args),
+        Command::Peak(args) => peak::main(args),
         Command::Reconcile(args) => reconcile::main(args),
         Command::Diff(args) => diff::main(args),
         Command::Watch(args) => watch::main(args),

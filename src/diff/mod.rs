@@ -4,7 +4,7 @@ mod matching;
 
 use crate::replay::sites::Frame;
 use crate::report::live::{Live, LiveSite};
-use crate::report::model::{SCHEMA, Source};
+use crate::report::model::{Roles, SCHEMA, Source};
 use serde::Serialize;
 use std::cmp::Reverse;
 use std::collections::{BTreeMap, BTreeSet};
@@ -39,6 +39,8 @@ pub struct SpaceDiff {
     pub name: String,
     pub bytes: Change,
     pub count: Change,
+    /// Empty unless both sides know their roles.
+    pub roles: BTreeMap<&'static str, Change>,
     /// Those that changed, most first. Their changes add up to the space's.
     pub sites: Vec<SiteDiff>,
 }
@@ -131,14 +133,28 @@ fn tally((trace, live): (String, Live)) -> (Side, BTreeMap<String, Tallies>) {
     (side, spaces)
 }
 
+/// By space, over all processes. What a process without roles has there is `other`.
+fn roles(live: &Live) -> BTreeMap<String, Roles> {
+    let spaces = || live.processes.iter().flat_map(|process| &process.spaces);
+    let mut sums = BTreeMap::from_iter(spaces().filter(|space| space.roles.is_some()).map(|space| (space.name.clone(), Roles::default())));
+    for space in spaces() {
+        let own = space.roles.unwrap_or(Roles { other: space.bytes, ..Roles::default() });
+        sums.entry(space.name.clone()).and_modify(|sum| *sum = sum.plus(own));
+    }
+    sums
+}
+
 /// Each side is a trace's name and what was alive in it.
 pub fn between(a: (String, Live), b: (String, Live)) -> Diff {
+    let by_role = [&a.1, &b.1].map(roles);
     let ((a, mut in_a), (b, mut in_b)) = (tally(a), tally(b));
     let mut names = Vec::from_iter(in_a.keys().chain(in_b.keys()).cloned().collect::<BTreeSet<_>>());
     names.sort_by_key(|name| (!name.starts_with("cuda"), name == "heap", name.len()));
     let compare = |name: String| {
         let sides = [&mut in_a, &mut in_b].map(|spaces| Vec::from_iter(spaces.remove(&name).unwrap_or_default()));
-        space(name, &sides)
+        let both = by_role[0].get(&name).zip(by_role[1].get(&name));
+        let pairs = both.into_iter().flat_map(|(a, b)| a.named().into_iter().zip(b.named()));
+        SpaceDiff { roles: pairs.map(|((role, a), (_, b))| (role, Change::new(a, b))).collect(), ..space(name, &sides) }
     };
     Diff { schema: SCHEMA, a, b, spaces: names.into_iter().map(compare).collect() }
 }
@@ -157,7 +173,7 @@ fn space(name: String, sides: &[Vec<(Frame, Tally)>; 2]) -> SpaceDiff {
         })
         .collect();
     sites.sort_by_key(|site| Reverse(site.bytes.change.unsigned_abs()));
-    SpaceDiff { name, bytes: total(|tally| tally.bytes), count: total(|tally| tally.count), sites }
+    SpaceDiff { name, bytes: total(|tally| tally.bytes), count: total(|tally| tally.count), roles: BTreeMap::new(), sites }
 }
 
 /// The entries that differ, most first.

@@ -2,6 +2,7 @@
 
 use super::history::Track;
 use super::holders::{Holding, sort};
+use super::path::HolderPath;
 use leakline_trace::{Account, Bytes, Nanos};
 
 /// The least share of a site that a holder must have: in a container that kept its length, and otherwise.
@@ -42,7 +43,7 @@ impl Growing<'_> {
         grown.fold(0, |sum, (_, bytes)| bytes.saturating_add(sum)) >= track.holding.bytes.div_ceil(4)
     }
 
-    fn floor_at(&self, time: Nanos) -> f64 {
+    pub(crate) fn floor_at(&self, time: Nanos) -> f64 {
         self.floor.iter().rfind(|point| point.0 <= time as f64 / 1e9).map_or(0.0, |point| point.1 as f64)
     }
 
@@ -69,8 +70,8 @@ impl Growing<'_> {
 
 /// In `x = cat([x, new])` a census meets the result on its way to `x`, and the name is what to fix.
 fn drop_temporaries_with_a_name(holdings: &mut Vec<Holding>) {
-    let is_temporary = |holding: &Holding| holding.path.starts_with("<temporary ");
-    let named = holdings.iter().filter(|holding| !holding.path.starts_with('<')).map(|holding| holding.bytes).max();
+    let is_temporary = |holding: &Holding| HolderPath(&holding.path).is_temporary();
+    let named = holdings.iter().filter(|holding| !HolderPath(&holding.path).is_nameless()).map(|holding| holding.bytes).max();
     holdings.retain(|holding| !is_temporary(holding) || named.is_none_or(|bytes| bytes < holding.bytes / 4 * 3));
 }
 

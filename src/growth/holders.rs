@@ -1,5 +1,6 @@
 //! Joins a census with sites: what each path holds of each line's memory.
 
+use super::path::HolderPath;
 use crate::replay::sites::{SiteId, Sites};
 use crate::replay::state::State;
 use crate::replay::survey::Process;
@@ -58,7 +59,7 @@ impl Holding {
 /// Largest first; among equals the user's names, and the shortest.
 pub fn sort(holdings: &mut [Holding]) {
     holdings.sort_by_cached_key(|holding| {
-        (Reverse(holding.rank()), holding.library, holding.path.matches(['.', '[']).count(), holding.path.clone())
+        (Reverse(holding.rank()), holding.library, HolderPath(&holding.path).links(), holding.path.clone())
     });
 }
 
@@ -70,7 +71,7 @@ fn drop_bases_of_views(holdings: &mut Vec<Holding>) {
         .map(|holding| (holding.path.clone(), holding.shaped))
         .collect();
     holdings.retain(|holding| {
-        let view = holding.path.strip_suffix(".base").and_then(|path| arrays.get(path));
+        let view = HolderPath(&holding.path).view().and_then(|path| arrays.get(path));
         view.is_none_or(|&bytes| bytes < holding.shaped)
     });
 }

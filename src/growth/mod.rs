@@ -5,6 +5,7 @@ pub mod blame;
 pub mod history;
 pub mod holders;
 pub(crate) mod judge;
+pub(crate) mod path;
 pub mod series;
 pub mod shape;
 

@@ -43,6 +43,12 @@ fn space(page: &mut Page, space: &SpaceDiff, top: usize, least: u64) {
         (tone(bytes.change), &if bytes.change == 0 { "no change".to_owned() } else { signed(bytes.change, size) }),
         (Tone::Plain, if bytes.a > 0 && bytes.change != 0 { &percent } else { "" }),
     ]);
+    let mut roles = Vec::from_iter(space.roles.iter().filter(|(_, role)| role.change.unsigned_abs() > least));
+    roles.sort_by_key(|(_, role)| std::cmp::Reverse(role.change.unsigned_abs()));
+    if !roles.is_empty() && space.roles.iter().any(|(&name, role)| name != "other" && role.change != 0) {
+        let changes = roles.into_iter().map(|(name, role)| format!("{name} {}", signed(role.change, size)));
+        page.field("by role", &Vec::from_iter(changes).join(", "));
+    }
     let mut room = top;
     let (shown, rest): (Vec<_>, Vec<_>) = space.sites.iter().partition(|site| {
         let noise = if site.estimated { site.bytes.a.max(site.bytes.b) / SAMPLING_NOISE } else { 0 };

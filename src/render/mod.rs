@@ -4,6 +4,7 @@ pub mod diff;
 pub mod html;
 pub mod live;
 pub mod page;
+pub(crate) mod peak;
 pub mod reconcile;
 pub mod report;
 pub mod summary;

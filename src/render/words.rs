@@ -73,10 +73,19 @@ fn when_counted(holder: &Holder) -> String {
 }
 
 pub fn holder(holder: &Holder) -> String {
-    let container = holder.container.iter().map(|container| match container.capacity {
-        Some(capacity) => format!("{} of {}, at most {}", container.kind, count(container.length), count(capacity)),
-        None => format!("{} of {}{}", container.kind, count(container.length), when_counted(holder)),
+    let rate = holder.items_per_step.map(|items| match items {
+        ..0.6 => format!(", +1 every {} steps", count((1.0 / items).round() as u64)),
+        _ => format!(", +{} per step", count(items.round() as u64)),
     });
+    let owner = holder.owner.as_ref().map(|owner| format!("{}, ", shorten(owner, 60))).unwrap_or_default();
+    let container = holder.container.iter().map(|container| {
+        let (kind, length) = (&container.kind, count(container.length));
+        match container.capacity {
+            Some(capacity) => format!("{owner}{kind} of {length}, at most {}", count(capacity)),
+            None => format!("{owner}{kind} of {length}{}{}", when_counted(holder), rate.as_deref().unwrap_or_default()),
+        }
+    });
+    let inferred = holder.inferred_from.as_ref().map(|class| format!("inferred: its {class} objects grow in step"));
     let cause = match holder.cause {
         Cause::AutogradGraph => Some("kept by an autograd graph"),
         Cause::Garbage => Some("unreachable cycle awaiting the garbage collector"),
@@ -88,9 +97,15 @@ pub fn holder(holder: &Holder) -> String {
         let each = |bytes: u64| size(bytes / holder.count.max(1));
         format!("a view of {} pins a storage of {}", each(shown), each(holder.bytes))
     });
-    let notes: Vec<String> = container.chain(cause.map(String::from)).chain(view).collect();
+    let notes: Vec<String> = container.chain(cause.map(String::from)).chain(view).chain(inferred).collect();
     let path = shorten(&holder.path, 100);
     if notes.is_empty() { path } else { format!("{path}  ({})", notes.join("; ")) }
+}
+
+/// The statement that stores into a holder's container.
+pub(crate) fn kept_at(holder: &Holder) -> Option<String> {
+    let text = holder.kept_at_source.as_ref().map(|text| format!("    {}", shorten(text, 72))).unwrap_or_default();
+    Some(format!("{}{text}{}", place(holder.kept_at.as_ref()?), if holder.kept_at_observed { "" } else { "  (inferred)" }))
 }
 
 pub fn shapes(holder: &Holder) -> Option<String> {

@@ -4,6 +4,7 @@ mod busy;
 pub mod catalog;
 pub mod files;
 pub(crate) mod identity;
+pub(crate) mod keepers;
 pub mod loops;
 pub mod moment;
 pub(crate) mod nests;

@@ -65,7 +65,22 @@ impl<'a> Sites<'a> {
     }
 
     pub fn frame(&self, id: SiteId) -> Frame {
-        match self.sites[id.0] {
+        self.describe(&self.sites[id.0])
+    }
+
+    /// The site of a stack that allocates nothing.
+    pub(crate) fn frame_of(&self, stack: StackId) -> Frame {
+        self.describe(&self.choose(stack))
+    }
+
+    /// The paths of the libraries in a stack, innermost first.
+    pub(crate) fn libraries(&self, stack: StackId) -> impl Iterator<Item = String> {
+        let modules = self.addresses(self.catalog.stack(stack).1).filter_map(|(module, ..)| self.catalog.modules.get(&module));
+        modules.map(|module| String::from_utf8_lossy(&module.path).into_owned())
+    }
+
+    fn describe(&self, site: &Site) -> Frame {
+        match *site {
             Site::Known(ref frame) => frame.clone(),
             Site::Native(module, offset) => self.native(module, offset).into_iter().next().unwrap_or_default(),
         }

@@ -66,6 +66,9 @@ pub struct Process {
     busy: BusyClock,
     /// The last checkpoint before which each stack had allocated.
     pub(crate) last_active: FxHashMap<StackId, u64>,
+    pub(crate) keepers: super::keepers::Keepers,
+    /// It has records of what its tensors are for.
+    pub(crate) has_models: bool,
     /// Known once its relatives have been read too.
     pub(crate) role: super::roles::Role,
 }
@@ -105,6 +108,8 @@ impl Process {
             vitals: Vitals::default(),
             busy: BusyClock::default(),
             last_active: FxHashMap::default(),
+            keepers: Default::default(),
+            has_models: false,
             role: Default::default(),
         }
     }
@@ -137,6 +142,10 @@ impl Process {
                 let summary = self.spaces.entry(peak.space).or_default();
                 (summary.peak, summary.peak_time) = (summary.peak.max(peak.bytes), peak.time);
             }
+            Some(Record::Keepers(keepers)) => self.keepers.announce(keepers),
+            Some(Record::Census(census)) => self.keepers.add(&census),
+            Some(Record::Stored { path, stack }) => self.keepers.store(path, stack),
+            Some(Record::Model(_)) => self.has_models = true,
             Some(Record::Host(gauge)) => self.host = Some(gauge),
             Some(Record::Vitals(vitals)) => {
                 self.busy.processor(self.host.map_or(0, |gauge| gauge.time), vitals.processor);

@@ -20,12 +20,6 @@ pub fn for_finding(finding: &Finding, censuses: &HolderHistory) -> Option<String
         Kind::Fragmentation if on_device => {
             "small long-lived tensors pin large segments: try PYTORCH_CUDA_ALLOC_CONF=expandable_segments:True"
         }
-        Kind::Fragmentation => {
-            "malloc keeps freed memory between live blocks: try MALLOC_MMAP_THRESHOLD_=65536 and MALLOC_ARENA_MAX=2, or jemalloc"
-        }
-        Kind::CopyOnWrite => {
-            "reading Python objects in a forked worker copies their pages: keep the dataset in a NumPy array or tensor"
-        }
         _ => return None,
     };
     Some(advice.to_owned())
@@ -57,6 +51,9 @@ fn for_holder(holder: &Holder, censuses: &HolderHistory) -> &'static str {
             Some("dict" | "OrderedDict" | "defaultdict") => {
                 "remove entries once they are used, or bound it: new keys keep coming"
             }
+            _ if holder.inferred_from.is_some() => {
+                "keep fewer of these objects, or a copy of just the part that is needed: even a small one can own a large buffer"
+            }
             Some("deque") => "take items out as fast as they go in, or give it a maxlen or maxsize",
             _ => "clear it once it is used, bound it with deque(maxlen=…), or keep a summary instead",
         },
@@ -68,6 +65,9 @@ fn without_holder(finding: &Finding, censuses: &HolderHistory) -> &'static str {
     match () {
         _ if !in_python => "free each block that this call returns",
         _ if censuses.censuses == 0 => "no census was taken; holders need a supported Python and no --no-holders",
+        _ if censuses.growing_containers().iter().any(|holding| !holding.library) => {
+            "no object was found to own it, but a container grows meanwhile: see whether its items keep this memory"
+        }
         _ if censuses.partial => "the search for holders was cut short; look at what this line's result is stored in",
         _ if finding.stack.iter().any(|frame| frame.module.is_some()) => {
             "look for a missing free or Py_DECREF in the native stack, or a newer release of its library"

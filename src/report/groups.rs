@@ -2,6 +2,7 @@
 
 use super::model::{Faster, Finding, Group, Holder, ProcessReport};
 use super::ranks::{self, Jobs, family};
+use crate::growth::path::HolderPath;
 use crate::units::count;
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -14,10 +15,9 @@ pub struct Grouper<'a> {
     pub jobs: &'a Jobs,
 }
 
-/// The holder's path up to the container.
+/// What must be emptied or dropped.
 fn variable(finding: &Finding) -> Option<&str> {
-    let path = &finding.holders.first()?.path;
-    Some(path.split('[').next()?.split(".<cache").next()?.trim_end_matches(".grad_fn"))
+    Some(HolderPath(&finding.holders.first()?.path).variable())
 }
 
 fn same_line(a: &Finding, b: &Finding) -> bool {
@@ -111,7 +111,7 @@ impl Grouper<'_> {
         for finding in self.members(share).filter(|finding| finding.space == self.lead(share).space) {
             let largest = finding.holders.first().map_or(0, |holder| holder.bytes);
             for holder in finding.holders.iter().filter(|holder| holder.bytes >= largest / 4) {
-                if holders.iter().all(|other| other.path != holder.path) {
+                if holders.iter().all(|other| other.kept_in() != holder.kept_in()) {
                     holders.push(holder.clone());
                 }
             }

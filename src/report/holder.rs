@@ -1,6 +1,7 @@
 //! A holder as the report gives it.
 
 use crate::growth::holders::Holding;
+use crate::replay::sites::Frame;
 use leakline_trace::{Bytes, Hold};
 use serde::Serialize;
 
@@ -16,6 +17,37 @@ pub struct Holder {
     pub shapes: Vec<ShapeCount>,
     /// When these figures were taken, if the memory went on growing afterwards.
     pub counted_at: Option<CountedAt>,
+    /// The path starts in a library rather than at one of the user's names.
+    pub in_library: bool,
+    /// The path of the container that grows, or else of the last name.
+    pub keeper: Option<String>,
+    /// The class and attribute that it belongs to.
+    pub owner: Option<String>,
+    pub items_per_step: Option<f64>,
+    /// What emptying or dropping it would free in this space, from whichever lines.
+    pub frees_bytes: Option<Bytes>,
+    /// The statement that stores into it, its text, and the user's lines that lead there.
+    pub kept_at: Option<Frame>,
+    pub kept_at_source: Option<String>,
+    pub kept_from: Vec<Frame>,
+    /// The library's own statement, where `kept_at` is the user's call of that library.
+    pub kept_inside: Option<Frame>,
+    /// False where it was inferred from the source.
+    pub kept_at_observed: bool,
+    /// No pointer leads from its items to the memory; their number rises in step with it.
+    pub inferred_from: Option<String>,
+}
+
+impl Holder {
+    pub(crate) fn kept_in(&self) -> &str {
+        self.keeper.as_ref().unwrap_or(&self.path)
+    }
+}
+
+impl From<leakline_trace::Container> for Container {
+    fn from(found: leakline_trace::Container) -> Container {
+        Container { kind: found.kind, length: found.length, capacity: found.capacity }
+    }
 }
 
 #[derive(Clone, Serialize)]
@@ -73,14 +105,21 @@ impl From<Holding> for Holder {
             bytes: holding.bytes,
             count: holding.count,
             cause,
-            container: holding.container.map(|found| Container {
-                kind: found.kind,
-                length: found.length,
-                capacity: found.capacity,
-            }),
+            container: holding.container.map(Container::from),
             view_bytes: is_view.then_some(holding.visible),
             shapes,
             counted_at: None,
+            in_library: holding.library,
+            keeper: None,
+            owner: None,
+            items_per_step: None,
+            frees_bytes: None,
+            kept_at: None,
+            kept_at_source: None,
+            kept_from: Vec::new(),
+            kept_inside: None,
+            kept_at_observed: false,
+            inferred_from: None,
         }
     }
 }

@@ -1,7 +1,9 @@
 //! What is alive at a moment, by site and holder.
 
-use super::model::{Holder, Identity, SCHEMA, Source};
+use super::keeping::Keeping;
+use super::model::{Holder, Identity, Roles, SCHEMA, Source};
 use crate::growth::holders::{self, Holding};
+use crate::peak::training::Training;
 use crate::reconcile::{self, device::DeviceSum};
 use crate::replay::moment::Moment;
 use crate::replay::sites::{Frame, SiteId, Sites};
@@ -39,6 +41,8 @@ pub struct LiveSpace {
     pub name: String,
     pub bytes: Bytes,
     pub sites: Vec<LiveSite>,
+    /// Null without a census of the tensors' roles.
+    pub roles: Option<Roles>,
 }
 
 #[derive(Serialize)]
@@ -54,13 +58,19 @@ pub struct LiveSite {
 pub fn at(trace: &Trace, moment: &Moment, user_code: &[String]) -> Result<Live> {
     let describe = |(process, snapshot): (&Process, Snapshot)| {
         let mut sites = Sites::new(&process.catalog, &trace.symbols, user_code);
+        let (training, mut spaces) = (Training::read(process), spaces(process, &snapshot, &mut sites));
+        for space in process.visible_spaces().into_keys() {
+            if let Some(shown) = spaces.iter_mut().find(|shown| Some(&shown.name) == space_name(space).as_ref()) {
+                shown.roles = training.split(space, &snapshot.state, moment).map(|split| split.roles);
+            }
+        }
         LiveProcess {
             identity: Identity::of(process),
             seconds: snapshot.state.time as f64 / 1e9,
             approximate: snapshot.approximate,
             census_seconds: snapshot.census.as_ref().map(|census| census.time as f64 / 1e9),
             census_partial: snapshot.census.as_ref().is_some_and(|census| census.partial),
-            spaces: spaces(process, &snapshot, &mut sites),
+            spaces,
             devices: reconcile::device::sums(process, &snapshot, &mut sites),
         }
     };
@@ -85,7 +95,8 @@ pub fn spaces(process: &Process, snapshot: &Snapshot, sites: &mut Sites) -> Vec<
             let is_sure = |holding: &Holding| {
                 holding.bytes >= balance.bytes / 2 || holding.bytes as f64 > holding.doubt(&snapshot.state)
             };
-            let holders = holdings.remove(&(space, id)).into_iter().flatten().filter(is_sure).map(Holder::from);
+            let holders = holdings.remove(&(space, id)).into_iter().flatten().filter(is_sure);
+            let holders = holders.map(|holding| Keeping { process, sites, space }.holder(holding));
             // The census may be of another moment, when there was more.
             let holders = holders.map(|holder| Holder { bytes: holder.bytes.min(balance.bytes), ..holder }).collect();
             LiveSite {
@@ -103,6 +114,7 @@ pub fn spaces(process: &Process, snapshot: &Snapshot, sites: &mut Sites) -> Vec<
             name: space_name(space)?,
             bytes: sites.iter().fold(0, |sum, site| site.bytes.saturating_add(sum)),
             sites,
+            roles: None,
         })
     };
     balances.into_iter().filter_map(describe).collect()

@@ -2,13 +2,14 @@
 
 pub use super::holder::*;
 pub use crate::peak::remedy::{Remedy, RemedyKind};
+pub use crate::peak::{ModuleUse, PeakSpace, Phase, Roles};
 use crate::reconcile::device::DeviceSum;
 use crate::reconcile::host::HostSum;
 pub use crate::replay::identity::{Identity, SCHEMA};
 use crate::replay::sites::Frame;
 use crate::replay::survey::Process;
 use leakline_trace::{Bytes, StackId};
-use serde::Serialize;
+use serde::{Deserialize, Serialize};
 
 #[derive(Serialize)]
 pub struct Report {
@@ -111,6 +112,7 @@ pub struct ProcessReport {
     pub oom: Option<OutOfMemory>,
     /// Refused allocations that it lived through.
     pub survived_ooms: u64,
+    pub survived_empty_cache: Option<Survivors>,
     pub marks: std::collections::BTreeMap<String, u64>,
     pub spaces: Vec<SpaceReport>,
     /// The rise of RSS, less mapped files, and what is left of it after the host's spaces' `growth_bytes`.
@@ -157,6 +159,8 @@ pub struct OutOfMemory {
     pub largest_free_block_bytes: Option<Bytes>,
     pub largest: Vec<super::live::LiveSite>,
     pub advice: String,
+    /// What filled the space, by role and module.
+    pub contents: Option<PeakSpace>,
     /// Best first.
     pub remedies: Vec<Remedy>,
 }
@@ -170,7 +174,7 @@ pub enum OomCause {
     TooLarge,
 }
 
-#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "kebab-case")]
 pub enum Kind {
     #[default]
@@ -225,10 +229,32 @@ pub struct Finding {
     pub limit_bytes: Option<Bytes>,
     pub holders: Vec<Holder>,
     pub advice: Option<String>,
+    pub known_cause: Option<KnownCause>,
+    /// Stays the same when lines move, and on another machine.
+    pub fingerprint: String,
+    /// The reason for which a baseline accepts this leak.
+    pub accepted: Option<String>,
     /// Its floor over time, as seconds and bytes.
     pub floor: Vec<(f64, Bytes)>,
     #[serde(skip)]
     pub main_stack: StackId,
+}
+
+/// A library's documented behaviour.
+#[derive(Clone, Serialize)]
+pub struct KnownCause {
+    pub name: String,
+    pub advice: String,
+    pub url: String,
+}
+
+/// The tensors that were still alive after the last `empty_cache()`.
+#[derive(Serialize)]
+pub struct Survivors {
+    pub space: String,
+    pub bytes: Bytes,
+    /// Largest first: each name, and the bytes behind it.
+    pub holders: Vec<(String, Bytes)>,
 }
 
 impl Finding {

@@ -1,13 +1,16 @@
 //! Whether a process died of out-of-memory, and why.
 
-use super::model::{Finding, Kind, OomCause, OutOfMemory, Source};
+use super::model::{Finding, Kind, OomCause, OutOfMemory, Remedy, RemedyKind, Source};
+use super::peak::{self, Goal};
 use super::{advice, live, refusal::Refusal};
+use crate::peak::remedies::Room;
+use crate::peak::training::Training;
 use crate::reconcile;
 use crate::replay::moment::Moment;
 use crate::replay::sites::Sites;
 use crate::replay::survey::Process;
 use crate::replay::{Trace, is_device_name, snapshot, space_name};
-use leakline_trace::{Bytes, Ending, Failure, HostGauge, Space};
+use leakline_trace::{Account, Bytes, Ending, Failure, HostGauge, Pool, Space};
 
 #[derive(Clone, Copy)]
 pub enum Death<'a> {
@@ -41,10 +44,8 @@ pub fn death(process: &Process) -> Option<Death<'_>> {
 pub fn explain(trace: &Trace, process: &Process, death: Death, findings: &[Finding], sites: &mut Sites) -> OutOfMemory {
     let failure = if let Death::Refused(failure) = death { Some(failure) } else { None };
     let take = |moment| snapshot::of_process(trace, process, &moment, reconcile::cached_pools);
-    let snapshot = failure
-        .and_then(|_| take(Moment::Mark("oom".to_owned(), None)))
-        .or_else(|| take(Moment::End))
-        .unwrap_or_default();
+    let moment = if failure.is_some() && process.marks.contains_key("oom") { Moment::Mark("oom".to_owned(), None) } else { Moment::End };
+    let snapshot = take(moment.clone()).unwrap_or_default();
     let fullest = || {
         process
             .visible_spaces()
@@ -73,13 +74,37 @@ pub fn explain(trace: &Trace, process: &Process, death: Death, findings: &[Findi
     let leaked = leaks.map(still_held).fold(0, Bytes::saturating_add);
     let requested = failure.map(|failure| failure.requested).filter(|&bytes| bytes > 0);
     let refusal = failure.zip(device.as_ref()).map(|(failure, device)| Refusal { failure, device, leaked });
-    let cause = match &refusal {
+    let mut cause = match &refusal {
         Some(refusal) => refusal.cause(),
         // Of a device that is not CUDA's, only the tensors are known.
         None if space.is_device() && leaked >= requested.unwrap_or(0).max(1) => OomCause::Leak,
         None if space.is_device() => OomCause::TooLarge,
         None => on_host(snapshot.state.host.unwrap_or_default(), requested, leaked),
     };
+    let own_sites = spaces.iter().find(|own| own.name == name).map_or(&[][..], |own| &own.sites);
+    let held = own_sites.iter().fold(0, |sum, site| site.bytes.saturating_add(sum));
+    let room = refusal.map_or(Room::Tensors(held), |refusal| Room::Reserved(refusal.room()));
+    // The refusal may have been charged to the allocator's limit, but its stack is that of a tensor.
+    let pool = space.device().map_or(failure.map_or(Pool::CpuTensor, |failure| failure.account.pool), Pool::CudaTensor);
+    let refused = failure.map(|failure| (Account { pool, ..failure.account }, failure.requested));
+    let mut contents = peak::contents(&Training::read(process), space, &snapshot.state, &moment, Some(Goal { room, refused }), own_sites);
+    let is_inside = refusal.is_none_or(|refusal| !refusal.is_outside_allocator());
+    let step = contents.as_ref().and_then(|contents| contents.needed_bytes).filter(|_| is_inside);
+    if cause == OomCause::Fragmentation && refusal.zip(step).is_some_and(|(refusal, step)| step > refusal.room()) {
+        cause = OomCause::TooLarge;
+    }
+    let for_the_step = contents.as_mut().map_or(Vec::new(), |contents| std::mem::take(&mut contents.remedies));
+    let mut remedies = Vec::from_iter(refusal.and_then(|refusal| refusal.raise_limit(step)));
+    match cause {
+        OomCause::Leak => remedies.extend(stop_leak(findings, &name, held.saturating_add(requested.unwrap_or(0)), leaked)),
+        OomCause::Fragmentation if refusal.is_some() && is_inside => {
+            let advice = "set PYTORCH_CUDA_ALLOC_CONF=expandable_segments:True".to_owned();
+            remedies.push(Remedy { fits: Some(true), ..Remedy::new(RemedyKind::ExpandableSegments, advice, step.unwrap_or(held)) });
+            remedies.extend(for_the_step);
+        }
+        OomCause::TooLarge if is_inside => remedies.extend(for_the_step),
+        _ => {}
+    }
     let mut largest: Vec<_> =
         spaces.into_iter().filter(|space| competes(&space.name)).flat_map(|space| space.sites).collect();
     largest.sort_by_key(|site| std::cmp::Reverse(site.bytes));
@@ -103,11 +128,20 @@ pub fn explain(trace: &Trace, process: &Process, death: Death, findings: &[Findi
             .and_then(|device| Some(device.cache.as_ref()?.largest_free_block_bytes)),
         advice: refusal
             .and_then(|refusal| refusal.advice(cause))
+            .or_else(|| Some(remedies.first()?.advice.clone()).filter(|_| cause == OomCause::TooLarge))
             .unwrap_or_else(|| advice::for_death(cause, space.is_device()).to_owned()),
-        remedies: Vec::from_iter(refusal.and_then(|refusal| refusal.raise_limit())),
+        remedies,
+        contents: contents.filter(|contents| contents.no_roles.is_none()),
         device,
         largest,
     }
+}
+
+fn stop_leak(findings: &[Finding], space: &str, wanted: Bytes, leaked: Bytes) -> Option<Remedy> {
+    let leaks = findings.iter().filter(|finding| finding.is_leak && finding.space == space);
+    let keeper = leaks.max_by_key(|finding| finding.live_bytes)?.holders.first()?.kept_in();
+    let remedy = Remedy::new(RemedyKind::FreeHolder, format!("fix the leak into {keeper}"), wanted.saturating_sub(leaked));
+    Some(Remedy { fits: Some(true), at_least: true, target: Some(keeper.to_owned()), ..remedy })
 }
 
 fn on_host(gauge: HostGauge, requested: Option<Bytes>, leaked: Bytes) -> OomCause {

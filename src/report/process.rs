@@ -2,7 +2,7 @@
 
 use super::audit::Audit;
 use super::model::*;
-use super::{Options, advice, driver, oom, overheads, undecided};
+use super::{Options, advice, driver, fingerprint, known_causes, oom, overheads, survivors, undecided};
 use crate::growth::series::{self, Growth, Subject};
 use crate::reconcile;
 use crate::replay::moment::Moment;
@@ -58,13 +58,17 @@ pub fn analyse(trace: &Trace, index: usize, options: &Options) -> Analysis {
         is_cut: (options.from.is_some(), options.to.is_some()),
     };
     let mut findings = audit.findings();
-    findings.extend(overheads::of(&audit, &findings, &devices));
+    findings.iter_mut().for_each(known_causes::explain);
+    let mut others = overheads::of(&audit, &findings, &devices);
+    others.iter_mut().for_each(known_causes::explain);
+    findings.append(&mut others);
     let unmeasured = driver::attribute(process, &devices, &mut findings, &sites);
     if is_tool(trace, process) {
         findings.iter_mut().for_each(excuse_unless_users);
     }
     for finding in &mut findings {
         (finding.pid, finding.process) = (process.header.pid, index);
+        finding.fingerprint = fingerprint::of(finding);
         finding.advice = finding.advice.take().or_else(|| advice::for_finding(finding, &growth.holders));
     }
     let (main, leaks) = (audit.main().series, findings.iter().any(|finding| finding.is_leak));
@@ -108,6 +112,7 @@ pub fn analyse(trace: &Trace, index: usize, options: &Options) -> Analysis {
         rss_growth_beyond_spaces_bytes: rss_growth.map(|bytes| (bytes as i64).wrapping_sub(on_host as i64)),
         devices,
         host: reconcile::host::sum(&growth.state),
+        survived_empty_cache: survivors::of(trace, process, &mut sites),
         oom: death.map(|death| oom::explain(trace, process, death, &findings, &mut sites)),
     };
     Analysis { warnings: [warnings(process, &growth, &report), unmeasured].concat(), process: report, findings }

@@ -1,6 +1,7 @@
 //! Why a CUDA device, or PyTorch on its behalf, refused a request.
 
 use super::model::{OomCause, Remedy, RemedyKind};
+use crate::peak::remedies::with_margin;
 use crate::reconcile::device::DeviceSum;
 use crate::units::size;
 use leakline_trace::{Bytes, Failure, Pool};
@@ -23,7 +24,7 @@ impl Refusal<'_> {
     }
 
     /// PyTorch empties its cache only for its own requests.
-    fn is_outside_allocator(self) -> bool {
+    pub fn is_outside_allocator(self) -> bool {
         matches!(self.failure.account.pool, Pool::Direct(_) | Pool::Pooled(_) | Pool::Managed(_))
     }
 
@@ -33,6 +34,12 @@ impl Refusal<'_> {
 
     fn reserved(self) -> Bytes {
         self.device.tensor_bytes.saturating_add(self.device.cached_bytes)
+    }
+
+    /// The most that tensors could have had, were the cache not fragmented.
+    pub fn room(self) -> Bytes {
+        let beyond = if self.is_own_limit() { 0 } else { self.free().unwrap_or(0) };
+        self.reserved().saturating_sub(self.device.private_pool_bytes).saturating_add(beyond)
     }
 
     /// The largest of the things without which the request would have fitted.
@@ -77,7 +84,6 @@ impl Refusal<'_> {
         let in_pools = self.device.private_pool_bytes;
         match cause {
             OomCause::Leak | OomCause::OtherProcess => None,
-            _ if self.is_own_limit() => self.raise_limit().map(|remedy| remedy.advice),
             OomCause::Fragmentation if self.is_outside_allocator() => Some(
                 "PyTorch does not empty its cache for the driver or a library: call torch.cuda.empty_cache() first, \
                  or leave room with torch.cuda.set_per_process_memory_fraction(0.9)"
@@ -91,20 +97,18 @@ impl Refusal<'_> {
         }
     }
 
-    /// None if the device has no room either, or if a leak would only meet the new limit later.
-    pub fn raise_limit(self) -> Option<Remedy> {
-        let needed = self.reserved().saturating_add(self.failure.requested);
+    /// None if the device has no room either, or if a leak would only meet the new limit later. `step` is what a whole
+    /// step needs, if that is known.
+    pub fn raise_limit(self, step: Option<Bytes>) -> Option<Remedy> {
+        let tensors = self.device.tensor_bytes.saturating_add(self.failure.requested).max(step.unwrap_or(0));
+        let needed = with_margin(tensors).max(self.reserved().saturating_add(self.failure.requested));
         let total = self.device.device_total_bytes?;
-        let fits = self.free().map(|free| free >= self.failure.requested).or((needed > total).then_some(false));
+        let fits = self.free().map(|free| free.saturating_add(self.reserved()) >= needed).or((needed > total).then_some(false));
         if !self.is_own_limit() || fits == Some(false) || self.cause() == OomCause::Leak {
             return None;
         }
         let fraction = (needed as f64 / total.max(1) as f64 * 100.0).ceil() / 100.0;
-        Some(Remedy {
-            kind: RemedyKind::RaiseLimit,
-            advice: format!("raise torch.cuda.set_per_process_memory_fraction to {fraction:.2} or more"),
-            predicted_peak_bytes: Some(self.device.tensor_bytes.saturating_add(self.failure.requested)),
-            fits,
-        })
+        let advice = format!("raise torch.cuda.set_per_process_memory_fraction to {fraction:.2} or more");
+        Some(Remedy { fits, at_least: step.is_none(), ..Remedy::new(RemedyKind::RaiseLimit, advice, tensors) })
     }
 }

@@ -6,9 +6,11 @@ pub mod blocks;
 pub mod cgroup;
 pub mod decode;
 pub mod encode;
+pub mod keepers;
 pub mod origin;
 pub mod record;
 pub mod settings;
+pub mod training;
 
 pub use activity::{MappedFiles, Vitals};
 pub use record::*;

@@ -131,6 +131,14 @@ data! {
         Tail { checkpoints: u64, time: Nanos },
         Vitals(crate::Vitals),
         MappedFiles(crate::MappedFiles),
+        /// Comes just before its census.
+        Keepers(Vec<crate::keepers::Keeper>),
+        /// The keeper with this path outgrew its table under this stack.
+        Stored { path: String, stack: StackId },
+        Model(crate::training::Model),
+        Profile(crate::training::Profile),
+        /// The most that each account's space has held just after one of the account's own allocations.
+        Highs(Vec<(Account, Bytes)>),
     }
 
     #[derive(Default)]
@@ -405,6 +413,12 @@ data! {
 }
 
 impl Pool {
+    /// Whether its blocks are the storages of PyTorch's tensors.
+    #[inline(always)]
+    pub fn is_tensor(self) -> bool {
+        matches!(self, Pool::CpuTensor | Pool::CudaTensor(_) | Pool::HipTensor(_) | Pool::XpuTensor(_))
+    }
+
     pub fn space(self) -> Space {
         match self {
             Pool::Heap => Space::Heap,

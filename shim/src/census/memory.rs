@@ -2,6 +2,7 @@
 //! read that fails or is stale must cost no more than a missed holder.
 
 use crate::arch::ADDRESS_BITS;
+use crate::cpython::object::Object;
 use crate::sys;
 use std::fs::File;
 use std::os::unix::fs::FileExt;
@@ -9,6 +10,16 @@ use std::os::unix::fs::FileExt;
 /// Objects lie far apart, so reading whole pages would mostly copy what is not needed.
 const PAGE: usize = 1024;
 const SLOTS: usize = 2039;
+
+/// Where a block or a C++ object lies. It may be stale, so it is only compared, or read through `Memory`.
+#[derive(Clone, Copy, PartialEq, Eq, Hash)]
+pub struct Address(pub usize);
+
+impl From<Object> for Address {
+    fn from(object: Object) -> Address {
+        Address(object.address())
+    }
+}
 
 pub struct Memory {
     /// The page in each slot, and whether it could be read.

@@ -1,10 +1,12 @@
 //! The names that paths start from: each thread's local variables and each module's globals.
 
 use super::graph::{Graph, NodeId};
+use super::link::{Link, Scope};
 use crate::capture::stack::table::TABLE;
-use crate::cpython::api::{Api, Object, tuple_items, type_of};
+use crate::cpython::api::Api;
 use crate::cpython::frames::{self, RawFrame, TAG_BITS};
 use crate::cpython::layout::object;
+use crate::cpython::object::Object;
 use crate::sys::read;
 use leakline_trace::Hold;
 use std::rc::Rc;
@@ -23,10 +25,14 @@ pub enum Tier {
     Saved,
 }
 
+pub enum Name {
+    /// The name is a Python string. Few roots lead to anything, so it is read only when needed.
+    Variable(Scope, Object),
+    Nameless(Rc<str>),
+}
+
 pub struct Root {
-    pub scope: Rc<str>,
-    /// A Python string, or 0. Few roots lead to anything, so it is read only when needed.
-    pub variable: Object,
+    pub name: Name,
     pub node: NodeId,
     pub tier: Tier,
     pub hold: Hold,
@@ -40,7 +46,7 @@ pub unsafe fn variable_names(api: &Api, frame: RawFrame) -> Vec<Object> {
     // Before 3.11, cell and free variables have tuples of their own, two fields and one field further on.
     let fields: &[usize] = if api.layout.minor <= 10 { &[0, 16, 8] } else { &[0] };
     // SAFETY: a live frame owns its code, and that these tuples.
-    let names = |field| unsafe { tuple_items(read(frame.code + api.layout.code_local_names + field)) };
+    let names = |field| unsafe { frame.code.field::<Object>(api.layout.code_local_names + field).tuple_items() };
     fields.iter().flat_map(names).copied().collect()
 }
 
@@ -57,7 +63,7 @@ pub unsafe fn running_frames(api: &'static Api) -> Vec<RawFrame> {
     }
 }
 
-/// A frame's variables, as names and addresses. Asking for `f_locals` instead would keep a copy alive.
+/// A frame's variables, as names and values. Asking for `f_locals` instead would keep a copy alive.
 ///
 /// # Safety
 /// The GIL must be held.
@@ -67,7 +73,7 @@ pub unsafe fn slots(api: &Api, frame: RawFrame) -> Vec<(Object, Object)> {
         let variable = |(index, name): (usize, Object)| {
             let slot: usize = read(frame.address + api.layout.frame_locals + 8 * index);
             let value = if slot & TAG_BITS == TAG_BITS { 0 } else { slot & !TAG_BITS };
-            (value != 0).then_some((name, value))
+            Some((name, Object::at(value).non_null()?))
         };
         variable_names(api, frame).into_iter().enumerate().filter_map(variable).collect()
     }
@@ -79,7 +85,7 @@ pub unsafe fn slots(api: &Api, frame: RawFrame) -> Vec<(Object, Object)> {
 /// `value` must be a live object.
 pub unsafe fn unwrap_cell(api: &Api, value: Object) -> Object {
     // SAFETY: the caller's promise.
-    unsafe { if type_of(value) == api.PyCell_Type { read(value + object::CELL_VALUE) } else { value } }
+    unsafe { if value.class() == api.PyCell_Type { value.field(object::CELL_VALUE) } else { value } }
 }
 
 /// Finds the roots of each tier in turn and walks from them, so that the user's come first if time runs out.
@@ -91,28 +97,31 @@ pub fn find(graph: &mut Graph, tiers: &[Tier]) -> Vec<Root> {
     unsafe {
         for (key, module) in api.entries((api.PyImport_GetModuleDict)()) {
             let Some((name, dict)) = api.text(key).zip(api.module_dict(module)) else { continue };
-            let file = Some((api.PyDict_GetItemString)(dict, c"__file__".as_ptr())).filter(|&file| file != 0);
+            let file = (api.PyDict_GetItemString)(dict, c"__file__".as_ptr()).non_null();
             let file = file.and_then(|file| api.text(file)).unwrap_or_default();
             let own = name == "__main__" || file.starts_with('/') && is_own(&file);
+            graph.own_files.extend(own.then(|| file.clone()));
             if graph.barriers.insert(dict) {
-                modules.push((if own { Tier::User } else { Tier::LibraryModule }, Rc::<str>::from(name), dict));
+                let scope = Scope::Module { name: name.into(), file: file.into() };
+                modules.push((if own { Tier::User } else { Tier::LibraryModule }, scope, dict));
             }
         }
         for frame in running_frames(api) {
-            graph.barriers.insert(frame.address);
+            // Before 3.11 a frame is an object.
+            graph.barriers.insert(Object::at(frame.address));
             let code = frame.code_info();
             let tier = if is_own(&code.file) { Tier::User } else { Tier::LibraryFrame };
-            running.push((tier, Rc::<str>::from(code.function + "()"), frame));
+            running.push((tier, Scope::Function { name: code.function.into(), file: code.file.into() }, frame));
         }
     }
     let mut roots = Vec::new();
     for &tier in tiers {
-        let mut add = |scope: &Rc<str>, variable: Object, value: Object| {
+        let mut add = |scope: &Scope, variable: Object, value: Object| {
             // SAFETY: as above.
             let is_receiver = tier == Tier::User && unsafe { api.text(variable) }.is_some_and(|name| name == "self");
             let tier = if is_receiver { Tier::Receiver } else { tier };
-            let root = |node| Root { scope: scope.clone(), variable, node, tier, hold: Hold::Reference };
-            roots.extend((value != 0).then(|| graph.add(value)).flatten().map(root));
+            let root = |node| Root { name: Name::Variable(scope.clone(), variable), node, tier, hold: Hold::Reference };
+            roots.extend(value.non_null().and_then(|value| graph.add(value)).map(root));
         };
         // SAFETY: as above.
         unsafe {
@@ -129,9 +138,14 @@ pub fn find(graph: &mut Graph, tiers: &[Tier]) -> Vec<Root> {
 }
 
 impl Root {
-    pub fn name(&self, api: &Api) -> String {
-        // SAFETY: see `Graph::new`; the variable's name belongs to a live dict or code object.
-        let variable = (self.variable != 0).then(|| unsafe { api.text(self.variable) }).flatten();
-        variable.map_or_else(|| self.scope.to_string(), |variable| format!("{}.{variable}", self.scope))
+    pub fn link(&self, api: &Api) -> Link {
+        match &self.name {
+            Name::Nameless(description) => Link::Nameless(description.clone()),
+            Name::Variable(scope, name) => {
+                // SAFETY: see `Graph::new`; the variable's name belongs to a live dict or code object.
+                let name = unsafe { api.text(*name) }.unwrap_or_default();
+                Link::Variable { scope: scope.clone(), name: name.into() }
+            }
+        }
     }
 }

@@ -1,10 +1,12 @@
 //! The recorded blocks whose holders are sought.
 
+use super::memory::Address;
 use crate::capture::stack;
+use crate::cpython::object::Object;
 use crate::recorder::ledger::{Ledger, Live};
 use crate::state::event::Kind;
 use crate::state::pools::POOLS;
-use leakline_trace::{Account, Balance, Pool};
+use leakline_trace::{Account, Balance, Nanos, Pool};
 use rustc_hash::FxHashMap;
 
 pub type TargetId = u32;
@@ -14,6 +16,7 @@ pub struct Target {
     pub size: u64,
     pub account: Account,
     pub balance: Balance,
+    pub born: Nanos,
 }
 
 pub struct Targets {
@@ -22,6 +25,8 @@ pub struct Targets {
     by_address: FxHashMap<usize, TargetId>,
     /// The idle parts of private pools, by the C++ graph or `MemPool` that keeps them.
     by_owner: FxHashMap<usize, Vec<TargetId>>,
+    /// What Python's debugging allocators put before a block: nothing, one header, or two for a large block.
+    guards: &'static [usize],
 }
 
 /// Keeps the idle part of a segment from being taken for the tensor at its start.
@@ -52,7 +57,7 @@ impl Targets {
                 if *has_tensors.entry(device).or_insert_with(|| ledger.accounts.has_used(Pool::CudaTensor(device))))
             {
                 let address = address as usize | if matches!(account.pool, Pool::Private(_)) { IDLE } else { 0 };
-                all.push(Target { address, size: live.size, account, balance: live.balance() });
+                all.push(Target { address, size: live.size, account, balance: live.balance(), born: live.time });
             }
         }
         all.sort_unstable_by_key(|target| (target.address, target.size));
@@ -63,28 +68,39 @@ impl Targets {
                 by_owner.entry(owner).or_default().push(id);
             }
         }
-        Targets { all, by_address, by_owner }
+        Targets { all, by_address, by_owner, guards: if crate::cpython::allocator::is_debugging() { &[0, 16, 32] } else { &[0] } }
     }
 
     #[inline]
-    pub fn in_pool_of(&self, owner: usize) -> &[TargetId] {
-        self.by_owner.get(&owner).map_or(&[], Vec::as_slice)
+    pub fn in_pool_of(&self, owner: Address) -> &[TargetId] {
+        self.by_owner.get(&owner.0).map_or(&[], Vec::as_slice)
     }
 
     #[inline]
-    pub fn at(&self, address: usize) -> Option<TargetId> {
-        self.by_address.get(&address).copied()
+    pub fn at(&self, address: Address) -> Option<TargetId> {
+        self.by_address.get(&address.0).copied()
+    }
+
+    /// The block that begins `before` bytes before an address, and reaches it.
+    #[inline]
+    fn reaching(&self, address: usize, before: usize) -> Option<TargetId> {
+        self.at(Address(address.checked_sub(before)?)).filter(|&id| self.all[id as usize].size > before as u64)
+    }
+
+    /// The block that a word in an object may point to.
+    #[inline]
+    pub fn of_buffer(&self, word: Address) -> Option<TargetId> {
+        self.guards.iter().filter(|_| word.0 > 1 << 16).find_map(|&guard| self.reaching(word.0, guard))
     }
 
     /// The block of an object that may have up to `header` bytes of bookkeeping before it.
     #[inline]
-    pub fn of_object(&self, address: usize, header: usize) -> Option<TargetId> {
-        let reaches =
-            |before: usize| self.at(address - before).filter(|&id| self.all[id as usize].size > before as u64);
-        (0..=header).step_by(16).find_map(reaches)
+    pub fn of_object(&self, object: Object, header: usize) -> Option<TargetId> {
+        let most = header + self.guards[self.guards.len() - 1];
+        (0..=most).step_by(16).find_map(|before| self.reaching(object.address(), before))
     }
 
-    pub fn around(&self, address: usize) -> Option<TargetId> {
+    pub fn around(&self, Address(address): Address) -> Option<TargetId> {
         let index = self.all.partition_point(|target| target.address <= address).checked_sub(1)?;
         (((address - self.all[index].address) as u64) < self.all[index].size).then_some(index as TargetId)
     }

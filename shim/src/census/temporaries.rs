@@ -1,9 +1,9 @@
 //! Values that an expression under way is working on, such as the list that a comprehension is building.
 //! The places where they lie also hold stale words, so these addresses are only compared, never followed.
 
-use super::memory::Memory;
+use super::memory::{Address, Memory};
 use super::roots;
-use crate::cpython::api::{Api, Object};
+use crate::cpython::api::Api;
 use crate::cpython::frames::{RawFrame, TAG_BITS};
 use crate::sys::read;
 use rustc_hash::FxHashMap;
@@ -14,7 +14,7 @@ use std::rc::Rc;
 const NATIVE_WORDS: usize = 16 << 10;
 
 /// Each address, and the function or file whose expression has it.
-pub fn find(api: &'static Api) -> FxHashMap<Object, Rc<str>> {
+pub fn find(api: &'static Api) -> FxHashMap<Address, Rc<str>> {
     let mut found = FxHashMap::default();
     // SAFETY: see `Graph::new`.
     let frames = unsafe { roots::running_frames(api) };
@@ -34,7 +34,7 @@ pub fn find(api: &'static Api) -> FxHashMap<Object, Rc<str>> {
             words.extend(native.take().into_iter().flat_map(|read| read()));
         }
         for word in words {
-            found.entry(word).or_insert_with(|| place.clone());
+            found.entry(Address(word)).or_insert_with(|| place.clone());
         }
     }
     found
@@ -42,11 +42,11 @@ pub fn find(api: &'static Api) -> FxHashMap<Object, Rc<str>> {
 
 /// # Safety
 /// The frame must be live, and the GIL held.
-unsafe fn value_stack(api: &Api, frame: RawFrame) -> Vec<Object> {
+unsafe fn value_stack(api: &Api, frame: RawFrame) -> Vec<usize> {
     // SAFETY: a frame has room for its code's stack after its variables.
     unsafe {
         let start = frame.address + api.layout.frame_locals + 8 * roots::variable_names(api, frame).len();
-        let size = read::<u32>(frame.code + api.layout.code_stack_size) as usize;
+        let size = frame.code.field::<u32>(api.layout.code_stack_size) as usize;
         (0..size).map(|index| read::<usize>(start + 8 * index) & !TAG_BITS).collect()
     }
 }

@@ -2,7 +2,8 @@
 //! hooks, leave wrappers behind, and race with `backward()`. Every pointer is instead recognised by
 //! the C++ type information behind it, so nothing rests on one version's layout being right.
 
-use super::memory::{Memory, is_pointer};
+use super::memory::{Address, Memory, is_pointer};
+use super::shapes::Shape;
 use crate::sys::malloc;
 use rustc_hash::FxHashMap;
 
@@ -20,18 +21,13 @@ pub enum Class {
     PythonNode,
     /// The node of an in-place change to a view, whose last field owns the operation's own node.
     CopySlices,
-    /// A graph's link to a parameter, which is not what makes a graph large.
+    /// Where a graph ends in a leaf, such as a parameter, which it keeps alive.
     AccumulateGrad,
+    /// Owns what a pack hook of `saved_tensors_hooks` returned.
+    SavedHooks,
     /// The header of a `make_shared` block.
     SharedCount,
     Other,
-}
-
-/// A tensor's own shape and type. It can be a small view of its storage.
-#[derive(Clone, PartialEq, Eq, Hash)]
-pub struct Shape {
-    pub text: String,
-    pub bytes: u64,
 }
 
 pub struct Torch {
@@ -101,6 +97,7 @@ impl Torch {
                 b"N5torch8autograd6PyNodeE" => return Some(Class::PythonNode),
                 b"N5torch8autograd10CopySlicesE" => return Some(Class::CopySlices),
                 b"N5torch8autograd14AccumulateGradE" => return Some(Class::AccumulateGrad),
+                b"N5torch8autograd20PySavedVariableHooksE" => return Some(Class::SavedHooks),
                 b"N5torch8autograd4NodeE" => return Some(Class::Node),
                 name if name.starts_with(b"St23_Sp_counted_ptr_inplace") => return Some(Class::SharedCount),
                 _ => {}
@@ -117,25 +114,25 @@ impl Torch {
     }
 
     /// The first of `words` that points to an object which `wanted` accepts.
-    pub fn find(&mut self, words: &[usize], wanted: fn(Class) -> bool) -> Option<usize> {
-        words.iter().copied().find(|&word| wanted(self.class_of(word)))
+    pub fn find(&mut self, words: &[usize], wanted: fn(Class) -> bool) -> Option<Address> {
+        words.iter().copied().find(|&word| wanted(self.class_of(word))).map(Address)
     }
 
     /// All the words of a heap object, and where its block starts.
-    pub fn contents(&mut self, object: usize) -> (usize, Vec<usize>) {
+    pub fn contents(&mut self, Address(object): Address) -> (Address, Vec<usize>) {
         // A header left over in the block before is followed by this block's size, and not by two counts.
         let has_counts = self.memory.word(object - 8).is_some_and(|counts| counts >> 32 != 0);
         let start = if has_counts && self.class_of(object - 16) == Class::SharedCount { object - 16 } else { object };
         if malloc::is_glibcs() {
             let usable = self.memory.word(start - 8).map_or(0, |chunk| (chunk & !15).saturating_sub(8));
-            return (start, self.memory.words(object, usable.min(4096).saturating_sub(object - start) / 8));
+            return (Address(start), self.memory.words(object, usable.min(4096).saturating_sub(object - start) / 8));
         }
         // Other allocators crash when asked the size of a block that is not theirs, and `object` is a guess.
         // They keep blocks of one size together, so the object is taken to end where the next one begins.
         let mut words = self.memory.words(object, LONGEST_GUESSED);
         let next = (1..words.len()).find(|&at| (object + 8 * at).is_multiple_of(16) && self.is_vtable(words[at]));
         words.truncate(next.unwrap_or(LONGEST_GUESSED));
-        (start, words)
+        (Address(start), words)
     }
 
     fn is_vtable(&mut self, word: usize) -> bool {
@@ -157,15 +154,42 @@ impl Torch {
     }
 
     /// The nodes before the one whose first `words` these are.
-    pub fn next_nodes(&mut self, words: &[usize]) -> Vec<usize> {
-        let mut edges =
+    pub fn next_nodes(&mut self, words: &[usize]) -> Vec<Address> {
+        let edges =
             self.vector_elements(words, |torch, first| first[0] == 0 || torch.class_of(first[0]) != Class::Other);
-        edges.retain(|&word| self.class_of(word).is_node());
-        edges
+        edges.into_iter().filter(|&word| self.class_of(word).is_node()).map(Address).collect()
+    }
+
+    /// Among the `words` of an `AccumulateGrad`, the tensor that points back to it.
+    pub fn leaf_of(&mut self, node: Address, words: &[usize]) -> Option<Address> {
+        let mut points_back = |tensor: Address| {
+            let meta = self.class_of(tensor.0).is_tensor().then(|| self.autograd_meta(tensor)).flatten();
+            meta.is_some_and(|meta| self.memory.words(meta.0, 10).contains(&node.0))
+        };
+        words.iter().rev().take(4).copied().map(Address).find(|&tensor| points_back(tensor))
+    }
+
+    fn autograd_meta(&mut self, tensor: Address) -> Option<Address> {
+        let fields = self.memory.words(tensor.0 + 16, 3);
+        self.find(&fields, |class| class == Class::AutogradMeta)
+    }
+
+    /// For a leaf. Its flags are the first field after the name that is neither null nor a pointer, and
+    /// the first three are `requires_grad`, `retains_grad` and `is_view`.
+    pub fn requires_grad(&mut self, leaf: Address) -> bool {
+        let words = self.autograd_meta(leaf).map_or(Vec::new(), |meta| self.memory.words(meta.0, 19));
+        words.iter().skip(5).any(|word| word & 0xffff_ffff_00fe_ffff == 1)
+    }
+
+    /// What pack hooks returned for the `SavedVariable`s among `words`. It follows the two hooks themselves.
+    pub fn packed_objects(&mut self, words: &[usize]) -> Vec<Address> {
+        let mut candidates = words.to_vec();
+        candidates.retain(|&word| self.class_of(word) == Class::SavedHooks);
+        candidates.into_iter().filter_map(|hooks| self.memory.word(hooks + 24)).map(Address).collect()
     }
 
     /// `words` end a `CopySlices`: an optional pointer, the pointer to the node, and up to four words more.
-    pub fn wrapped_node(&mut self, words: &[usize]) -> Option<usize> {
+    pub fn wrapped_node(&mut self, words: &[usize]) -> Option<Address> {
         let pairs = words[words.len().saturating_sub(6)..].windows(2);
         let after_pointer = pairs.filter(|pair| pair[0] == 0 || is_pointer(pair[0])).map(|pair| pair[1]);
         self.find(&Vec::from_iter(after_pointer), Class::is_node)
@@ -173,14 +197,14 @@ impl Torch {
 
     /// The tensors of the `SavedVariable`s among `words`, and in the vectors among them. A node's unused
     /// bytes point to blocks of the past, whose addresses others now have, so a pointer alone proves nothing.
-    pub fn saved_tensors(&mut self, words: &[usize]) -> Vec<usize> {
+    pub fn saved_tensors(&mut self, words: &[usize]) -> Vec<Address> {
         let listed = self.vector_elements(words, |torch, first| {
             let class = torch.class_of(first[0]);
             (class.is_tensor() || class == Class::Undefined) && is_saved_variable(first)
         });
         let candidates = words.windows(SAVED_VARIABLE_HEAD).chain(listed.windows(SAVED_VARIABLE_HEAD));
         let pointers = candidates.filter(|fields| is_saved_variable(fields)).map(|fields| fields[0]);
-        pointers.filter(|&word| self.class_of(word).is_tensor()).collect()
+        pointers.filter(|&word| self.class_of(word).is_tensor()).map(Address).collect()
     }
 
     /// The elements, as words, of every `std::vector` among `words` whose start is `wanted`.
@@ -200,12 +224,12 @@ impl Torch {
     }
 
     /// The words of a storage that may be its data pointer.
-    pub fn data_of(&mut self, storage: usize) -> Vec<usize> {
-        self.memory.words(storage + 16, 2)
+    pub fn data_of(&mut self, storage: Address) -> [Address; 2] {
+        [16, 24].map(|offset| Address(self.memory.word(storage.0 + offset).unwrap_or(0)))
     }
 
     /// A tensor's `.grad` and `.grad_fn`.
-    pub fn autograd_links(&mut self, meta: usize) -> (Option<usize>, Option<usize>) {
+    pub fn autograd_links(&mut self, Address(meta): Address) -> (Option<Address>, Option<Address>) {
         let words = self.memory.words(meta, 8);
         // They follow a name, whose inline buffer holds stale bytes; the old string ABI has no such buffer.
         let links =
@@ -226,9 +250,9 @@ impl Torch {
             self.sizes_at =
                 (4..12).find(|&at| read_at(at).is_some_and(|(_, elements, dtype)| elements > 1 && dtype.is_some()));
         }
-        let (sizes, elements, dtype) = read_at(self.sizes_at?)?;
-        let (name, width) = dtype.copied().unwrap_or(("tensor", 1));
-        Some(Shape { text: format!("{name}{sizes:?}"), bytes: elements.saturating_mul(width) })
+        let (sizes, _, dtype) = read_at(self.sizes_at?)?;
+        let (dtype, width) = dtype.copied().unwrap_or(("tensor", 1));
+        Some(Shape { is_numpy: false, dtype, width, sizes: sizes.to_vec() })
     }
 }
 
@@ -249,6 +273,6 @@ impl Class {
     }
 
     pub fn is_node(self) -> bool {
-        matches!(self, Class::Node | Class::PythonNode | Class::CopySlices)
+        matches!(self, Class::Node | Class::PythonNode | Class::CopySlices | Class::AccumulateGrad)
     }
 }

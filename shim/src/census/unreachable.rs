@@ -2,11 +2,9 @@
 
 use super::classes::Kind;
 use super::graph::{Graph, NodeId, What};
-use super::roots::{Root, Tier};
+use super::roots::{Name, Root, Tier};
 use super::temporaries;
-use crate::cpython::api::{Object, type_name, type_of};
-use crate::cpython::layout::object;
-use crate::sys::read;
+use crate::cpython::object::Object;
 use leakline_trace::Hold;
 
 /// `all` holds one reference to each of its objects.
@@ -17,6 +15,7 @@ pub fn find(graph: &mut Graph, all: &[Object]) -> Vec<Root> {
     }
     let listed = graph.nodes.len();
     graph.expand();
+    graph.expand_postponed(|_, _| true);
     if graph.partial {
         return Vec::new();
     }
@@ -32,11 +31,12 @@ pub fn find(graph: &mut Graph, all: &[Object]) -> Vec<Root> {
     let temporaries = temporaries::find(graph.api);
     let root = |id: usize| {
         let (node, index) = (&graph.nodes[id], id - first);
-        // SAFETY: see `Graph::new`. The low half of the count is the count in every version.
-        let (references, name) =
-            unsafe { (read::<u32>(node.address + object::REFERENCES), type_name(type_of(node.address))) };
+        let object = Object::at(node.address.0);
+        // SAFETY: see `Graph::new`; these nodes are the listed objects.
+        let (references, name) = unsafe { (object.references(), object.class().type_name()) };
+        let is_packed = graph.packed.contains(&node.address);
         let hold = match references > internal[index] + 1 {
-            true if from_graph[index] => Hold::NativeCycle,
+            true if from_graph[index] || is_packed => Hold::NativeCycle,
             true => Hold::Native,
             false => Hold::Garbage,
         };
@@ -46,17 +46,18 @@ pub fn find(graph: &mut Graph, all: &[Object]) -> Vec<Root> {
         let is_saved = |&tensor: &NodeId| (tensor as usize).checked_sub(first).is_some_and(|index| from_graph[index]);
         let is_torch = node.what == What::Python(Kind::Torch);
         let saved = is_torch && hold == Hold::Native && graph.edges(id as NodeId).iter().any(is_saved);
-        let (order, short) = ((hold == Hold::Garbage, !telling, is_torch), name.rsplit('.').next().unwrap_or(name));
+        let (order, short) = ((hold == Hold::Garbage, !is_packed, !telling, is_torch), name.rsplit('.').next().unwrap_or(name));
         let (name, hold) = match temporaries.get(&node.address) {
             // A thread's own context variables hang from its state, which is no Python object.
             _ if hold == Hold::Native && ["_contextvars.Context", "Context"].contains(&name) => {
-                ("<context>".to_owned(), Hold::Reference)
+                ("context".to_owned(), Hold::Reference)
             }
-            Some(place) if hold == Hold::Native => (format!("<temporary {short} in {place}>"), Hold::Reference),
-            _ => (format!("<unreachable {short}>"), hold),
+            Some(place) if hold == Hold::Native => (format!("temporary {short} in {place}"), Hold::Reference),
+            _ if is_packed => (format!("unreachable {short} packed by saved_tensors_hooks"), hold),
+            _ => (format!("unreachable {short}"), hold),
         };
         let tier = if saved { Tier::Saved } else { Tier::Unreachable };
-        (order, Root { scope: name.into(), variable: 0, node: id as NodeId, tier, hold })
+        (order, Root { name: Name::Nameless(name.into()), node: id as NodeId, tier, hold })
     };
     let mut roots: Vec<_> = (first..listed).map(root).collect();
     roots.sort_by_key(|(order, _)| *order);

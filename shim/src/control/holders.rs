@@ -154,7 +154,12 @@ pub fn look_closely() {
         start_helper();
         sys::wait_until(Duration::from_secs(1), || WANTED.load(SeqCst) == 0);
     }
+    charge(gauges::device::refresh);
+}
+
+/// Counts a job against the time for which the program may be held up.
+pub fn charge<T>(job: impl FnOnce() -> T) {
     let start = clock::now();
-    gauges::device::refresh();
+    job();
     HELD_UP.fetch_add(clock::now() - start, SeqCst);
 }

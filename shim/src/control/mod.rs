@@ -1,5 +1,6 @@
 //! Who does what, and when: the writer's schedule, marks, censuses and closer looks.
 
+pub mod backward;
 pub mod events;
 pub mod flush;
 pub mod holders;

@@ -60,3 +60,11 @@ pub fn set_wrapped(on: bool) -> bool {
     });
     installed == Some(true)
 }
+
+/// Whether the interpreter puts guards round its blocks, as under `-X dev`. Only that allocator has a context.
+pub fn is_debugging() -> bool {
+    let mut allocator = [0; 5];
+    // SAFETY: this needs no GIL.
+    super::visit(|api| unsafe { (api.PyMem_GetAllocator)(DOMAINS[1], &mut allocator) });
+    allocator[0] != 0
+}

@@ -1,11 +1,10 @@
-//! The interpreter's functions and objects, found at run time. Objects are plain addresses.
+//! The interpreter's functions and objects, found at run time.
 
 use super::layout::{LAYOUTS, Layout, class, object};
+use super::object::Object;
 use crate::sys::{self, elf, read};
 use std::ffi::{CStr, c_char, c_int};
 use std::ops::Range;
-
-pub type Object = usize;
 
 /// Python keeps the bytes of a path that are not UTF-8 as lone surrogates; here they are kept in this private-use block.
 const RAW_BYTES: u32 = 0x10_ff00;
@@ -53,7 +52,7 @@ macro_rules! api {
                             find(stringify!($function))?,
                         )
                     },)*
-                    $($object: find(stringify!($object))?,)*
+                    $($object: Object::at(find(stringify!($object))?),)*
                 })
             }
         }
@@ -103,7 +102,7 @@ api! {
         _PyType_Lookup(Object, Object) -> Object;
     }
     objects {
-        PyCFunction_Type PyCell_Type PyCode_Type PyModule_Type PyUnicode_Type _Py_NoneStruct
+        PyCFunction_Type PyCell_Type PyCode_Type PyModule_Type PyUnicode_Type _Py_NoneStruct _Py_TrueStruct _Py_FalseStruct
         PyEnum_Type PyFunction_Type PyListIter_Type PyMethodDescr_Type PyMethod_Type PyRangeIter_Type PyTupleIter_Type
     }
 }
@@ -142,8 +141,8 @@ impl Api {
         let api = Api { clears_linked_frames, ..Api::resolve(layout, interpreter.range())? };
         // SAFETY: a type object is longer than these offsets in every build, and the name is checked before it is read.
         let as_expected = unsafe {
-            let name = read::<usize>(api.PyCode_Type + class::NAME);
-            read::<usize>(api.PyCode_Type + class::BASIC_SIZE) == layout.code_size + layout.code_bytecode
+            let name = api.PyCode_Type.field::<usize>(class::NAME);
+            api.PyCode_Type.field::<usize>(class::BASIC_SIZE) == layout.code_size + layout.code_bytecode
                 && sys::is_readable(name)
                 && CStr::from_ptr(name as _) == c"code"
         };
@@ -157,15 +156,15 @@ impl Api {
     pub unsafe fn text(&self, string: Object) -> Option<String> {
         // SAFETY: a compact string keeps its characters straight after its header.
         unsafe {
-            let state = (type_of(string) == self.PyUnicode_Type).then(|| read::<u8>(string + object::STRING_STATE))?;
+            let state = (string.class() == self.PyUnicode_Type).then(|| string.field::<u8>(object::STRING_STATE))?;
             let (width, compact, ascii) = (usize::from(state >> 2 & 7), state & 0x20 != 0, state & 0x40 != 0);
-            let start = string + if ascii { self.layout.ascii_text } else { self.layout.unicode_text };
+            let start = string.address() + if ascii { self.layout.ascii_text } else { self.layout.unicode_text };
             let character = |index: usize| match width {
                 1 => read::<u8>(start + index).into(),
                 2 => read::<u16>(start + 2 * index).into(),
                 _ => read::<u32>(start + 4 * index),
             };
-            let characters = (0..length_of(string).min(4096)).map(character);
+            let characters = (0..string.length().min(4096)).map(character);
             compact.then(|| {
                 characters
                     .map(|code| char::from_u32(code).or(char::from_u32(RAW_BYTES | code & 0xff)).unwrap_or('?'))
@@ -179,56 +178,33 @@ impl Api {
     /// # Safety
     /// The GIL must be held throughout, and `dict` must be a live dict.
     pub unsafe fn entries(&self, dict: Object) -> impl Iterator<Item = (Object, Object)> {
-        let (mut position, mut key, mut value) = (0, 0, 0);
+        let (mut position, mut key, mut value) = (0, Object::NULL, Object::NULL);
         std::iter::from_fn(move || {
             // SAFETY: the caller's promise.
             (unsafe { (self.PyDict_Next)(dict, &mut position, &mut key, &mut value) } != 0).then_some((key, value))
         })
     }
 
+    /// The value under a key that is a `str`. Python's own look-up could call a key's `__eq__`.
+    ///
     /// # Safety
-    /// The GIL must be held, and `candidate` must be a live object or 0.
+    /// As for `entries`.
+    pub unsafe fn entry(&self, dict: Object, name: &str) -> Option<Object> {
+        // SAFETY: the caller's promise. Only a string's length is read.
+        let is_named = |key: Object| unsafe {
+            key.class() == self.PyUnicode_Type && key.length() == name.len() && self.text(key).is_some_and(|key| key == name)
+        };
+        // SAFETY: the caller's promise.
+        unsafe { self.entries(dict) }.find(|&(key, _)| is_named(key)).map(|(_, value)| value)
+    }
+
+    /// # Safety
+    /// The GIL must be held, and `candidate` must be a live object or null.
     pub unsafe fn module_dict(&self, candidate: Object) -> Option<Object> {
         // SAFETY: the caller's promise.
         unsafe {
-            let is_module = candidate != 0 && (self.PyType_IsSubtype)(type_of(candidate), self.PyModule_Type) != 0;
-            is_module.then(|| (self.PyModule_GetDict)(candidate)).filter(|&dict| dict != 0)
+            let is_module = !candidate.is_null() && (self.PyType_IsSubtype)(candidate.class(), self.PyModule_Type) != 0;
+            is_module.then(|| (self.PyModule_GetDict)(candidate)).and_then(Object::non_null)
         }
     }
-}
-
-/// # Safety
-/// `live` must be a live object.
-#[inline(always)]
-pub unsafe fn type_of(live: Object) -> Object {
-    // SAFETY: the caller's promise.
-    unsafe { read(live + object::TYPE) }
-}
-
-/// # Safety
-/// `live` must be a live tuple, list, dict, deque or string.
-pub unsafe fn length_of(live: Object) -> usize {
-    // SAFETY: the caller's promise.
-    unsafe { read(live + object::LENGTH) }
-}
-
-/// # Safety
-/// `tuple` must be a live tuple, and stay so while the slice is used.
-pub unsafe fn tuple_items<'a>(tuple: Object) -> &'a [Object] {
-    // SAFETY: the items end the object, however long this version's header is.
-    unsafe {
-        let mut class = type_of(tuple);
-        while type_name(class) != "tuple" {
-            class = read(class + class::BASE);
-        }
-        let start = read::<usize>(class + class::BASIC_SIZE).max(object::TUPLE_ITEMS);
-        std::slice::from_raw_parts((tuple + start) as *const Object, length_of(tuple))
-    }
-}
-
-/// # Safety
-/// `class` must be a live type, and stay so while the name is used.
-pub unsafe fn type_name<'a>(class: Object) -> &'a str {
-    // SAFETY: the caller's promise.
-    unsafe { CStr::from_ptr(read(class + class::NAME)) }.to_str().unwrap_or("?")
 }

@@ -1,8 +1,9 @@
 //! Walks Python frames, written once for all versions. A thread needs no GIL to walk its own.
 
-use super::api::{Api, Object, type_of};
+use super::api::Api;
 use super::flow::Flow;
 use super::layout::object;
+use super::object::Object;
 use crate::state::lane::Lane;
 use crate::sys::read;
 use std::sync::atomic::Ordering::{Release, SeqCst};
@@ -134,7 +135,10 @@ impl RawFrame {
         unsafe {
             let code =
                 if is_marker(api, address) { 0 } else { read::<usize>(address + api.layout.frame_code) & !TAG_BITS };
-            (code != 0 && type_of(code) == api.PyCode_Type).then_some(RawFrame { api, address, code })
+            let code = Object::at(code).non_null().filter(|code| code.class() == api.PyCode_Type)?;
+            // From 3.13 a frame above `__init__` checks its result. Its code is the only one whose name is its file's.
+            let field = |offset| code.field::<Object>(offset);
+            (api.layout.minor < 13 || field(api.layout.code_file) != field(api.layout.code_name)).then_some(RawFrame { api, address, code })
         }
     }
 
@@ -144,6 +148,18 @@ impl RawFrame {
         unsafe { read(base + offset) }
     }
 
+    fn code_field<T: Copy>(self, offset: usize) -> T {
+        self.field(self.code.address(), offset)
+    }
+
+    /// A method's `self`.
+    pub fn first_argument(self) -> Option<Object> {
+        let slot = self.field::<usize>(self.address, self.api.layout.frame_locals);
+        let value = Object::at(slot & !TAG_BITS).non_null().filter(|_| slot & TAG_BITS != TAG_BITS)?;
+        // SAFETY: the frame keeps its variables alive. One that a closure shares lies in a cell.
+        unsafe { if value.class() == self.api.PyCell_Type { value.field(object::CELL_VALUE) } else { value } }.non_null()
+    }
+
     /// In bytes from the start of the bytecode.
     pub fn position(self) -> u32 {
         let layout = self.api.layout;
@@ -151,7 +167,7 @@ impl RawFrame {
         let position = match layout.minor {
             ..=9 => low,
             10 => low.saturating_mul(2),
-            _ => low.wrapping_sub((self.code + layout.code_bytecode) as i32),
+            _ => low.wrapping_sub((self.code.address() + layout.code_bytecode) as i32),
         };
         position.max(0) as u32
     }
@@ -159,7 +175,7 @@ impl RawFrame {
     pub fn line(self) -> u32 {
         // SAFETY: this only reads the code's line table, and ends with it if the position is beyond.
         match unsafe { (self.api.PyCode_Addr2Line)(self.code, self.position() as i32) } {
-            ..=0 => self.field(self.code, self.api.layout.code_first_line),
+            ..=0 => self.code_field(self.api.layout.code_first_line),
             line => line as u32,
         }
     }
@@ -182,11 +198,11 @@ impl RawFrame {
             // `f_valuestack` lies 32 bytes past `f_code`.
             ..=10 => (self.field::<usize>(self.address, layout.frame_code + 32), layout.code_stack_size),
             _ => {
-                let variables: usize = self.field(self.field(self.code, layout.code_local_names), object::LENGTH);
+                let variables: usize = self.field(self.code_field(layout.code_local_names), object::LENGTH);
                 (self.address + layout.frame_locals + 8 * variables, layout.code_stack_size)
             }
         };
-        (0..self.field::<u32>(self.code, size) as usize).map(move |slot| self.field(start, 8 * slot))
+        (0..self.code_field::<u32>(size) as usize).map(move |slot| self.field(start, 8 * slot))
     }
 
     pub fn flow(self) -> Flow {
@@ -195,10 +211,10 @@ impl RawFrame {
         let layout = self.api.layout;
         let (start, length) = match layout.minor {
             ..=10 => {
-                let bytes = self.field(self.code, CODE_BYTES);
+                let bytes = self.code_field(CODE_BYTES);
                 (bytes + BYTES_TEXT, self.field::<usize>(bytes, object::LENGTH))
             }
-            _ => (self.code + layout.code_bytecode, 2 * self.field::<usize>(self.code, object::LENGTH)),
+            _ => (self.code.address() + layout.code_bytecode, 2 * self.code_field::<usize>(object::LENGTH)),
         };
         // Copied, as another thread may be specialising the instructions.
         let bytecode: Vec<u8> = (0..length).map(|offset| self.field(start, offset)).collect();
@@ -213,8 +229,8 @@ impl RawFrame {
     pub fn code_info(self) -> CodeInfo {
         let layout = self.api.layout;
         // SAFETY: a code object owns its names.
-        let text = |offset| unsafe { self.api.text(self.field(self.code, offset)) }.unwrap_or_default();
-        let first_line = self.field(self.code, layout.code_first_line);
+        let text = |offset| unsafe { self.api.text(self.code_field(offset)) }.unwrap_or_default();
+        let first_line = self.code_field(layout.code_first_line);
         CodeInfo { file: text(layout.code_file), function: text(layout.code_name), first_line }
     }
 }

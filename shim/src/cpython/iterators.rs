@@ -2,6 +2,7 @@
 
 use super::api::Api;
 use super::frames::{RawFrame, TAG_BITS};
+use super::object::Object;
 use crate::sys::{is_readable, read};
 
 #[derive(Clone, Copy)]
@@ -27,6 +28,7 @@ pub fn of(api: &'static Api, frame: RawFrame) -> impl Iterator<Item = Option<Pro
         loop {
             let address = slots.next()? & !TAG_BITS;
             let Some([class, first, second, third, fourth]) = head(address) else { continue };
+            let class = Object::at(class);
             // A `with` statement keeps its `__exit__` here, from 3.14 as a function and its object.
             if [api.PyMethod_Type, api.PyCFunction_Type, api.PyFunction_Type, api.PyMethodDescr_Type].contains(&class) {
                 slots.by_ref().take(usize::from(minor >= 14)).for_each(drop);

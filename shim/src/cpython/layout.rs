@@ -96,6 +96,10 @@ pub mod object {
     pub const LENGTH: usize = 16;
     pub const TUPLE_ITEMS: usize = 24;
     pub const LIST_ITEMS: usize = 24;
+    pub const DICT_TABLE: usize = 32;
+    pub const SET_LENGTH: usize = 24;
+    pub const SET_TABLE: usize = 40;
+    pub const FLOAT_VALUE: usize = 16;
     pub const CELL_VALUE: usize = 16;
     pub const STRING_STATE: usize = 32;
     pub const FUNCTION_DEFINITION: usize = 16;
@@ -116,4 +120,5 @@ pub mod class {
     pub const DESCRIPTOR_GET: usize = 272;
     pub const DICT_OFFSET: usize = 288;
     pub const IS_GC: usize = 328;
+    pub const ANCESTORS: usize = 344;
 }

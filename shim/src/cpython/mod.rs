@@ -7,11 +7,13 @@ pub mod flow;
 pub mod frames;
 pub mod iterators;
 pub mod layout;
+pub mod object;
 mod opcodes;
 
 use crate::state::{PATIENCE, lane};
 use crate::sys::{self, elf};
-use api::{Api, MethodDef, Object, type_of};
+use api::{Api, MethodDef};
+use object::Object;
 use std::ffi::{CStr, c_char, c_int};
 use std::sync::OnceLock;
 use std::sync::atomic::Ordering::{Relaxed, SeqCst};
@@ -131,19 +133,19 @@ pub fn forget_parent() {
     VISITORS.store(0, SeqCst);
 }
 
-/// Calls one of the C functions that `JOIN` names. The result is a new reference, or 0.
+/// Calls one of the C functions that `JOIN` names. The result is a new reference, or null.
 ///
 /// # Safety
 /// The GIL must be held.
-pub unsafe fn call_helper(api: &Api, name: &CStr) -> Object {
+pub unsafe fn call_helper(api: &Api, name: &str) -> Object {
     type Function = unsafe extern "C" fn(Object, usize, usize, usize) -> Object;
     // SAFETY: the namespace is never freed, and these functions accept a call without arguments in this form.
     // Python's own ways to look one up and call it can fail, when memory or the recursion limit runs out.
     unsafe {
-        let is_named = |key| api.text(key).is_some_and(|key| key.as_bytes() == name.to_bytes());
-        let found = api.entries(HELPERS.load(SeqCst)).find(|&(key, _)| is_named(key));
-        let Some((_, helper)) = found.filter(|&(_, helper)| type_of(helper) == api.PyCFunction_Type) else { return 0 };
-        let [definition, module] = sys::read::<[usize; 2]>(helper + layout::object::FUNCTION_DEFINITION);
+        let found = api.entry(Object::at(HELPERS.load(SeqCst)), name);
+        let Some(helper) = found.filter(|helper| helper.class() == api.PyCFunction_Type) else { return Object::NULL };
+        let (definition, module): (usize, Object) =
+            (helper.field(layout::object::FUNCTION_DEFINITION), helper.field(layout::object::FUNCTION_DEFINITION + 8));
         std::mem::transmute::<usize, Function>((*(definition as *const MethodDef)).function)(module, 0, 0, 0)
     }
 }
@@ -179,16 +181,16 @@ pub unsafe fn join(api: &Api, at_shutdown: unsafe extern "C" fn(Object, Object) 
         let (name, function) = (c"leakline_at_shutdown".as_ptr(), at_shutdown as usize);
         let definition = Box::leak(Box::new(MethodDef { name, function, flags: NO_ARGUMENTS, doc: 0 }));
         let (helpers, modules) = ((api.PyDict_New)(), (api.PyImport_GetModuleDict)());
-        let define = |name: &CStr, value| {
-            helpers != 0 && value != 0 && (api.PyDict_SetItemString)(helpers, name.as_ptr(), value) == 0
+        let define = |name: &CStr, value: Object| {
+            !helpers.is_null() && !value.is_null() && (api.PyDict_SetItemString)(helpers, name.as_ptr(), value) == 0
         };
         let joined = define(c"modules", modules)
-            && define(c"at_shutdown", (api.PyCFunction_NewEx)(definition, 0, 0))
-            && (api.PyRun_StringFlags)(JOIN.as_ptr(), FILE_INPUT, helpers, helpers, 0) != 0;
+            && define(c"at_shutdown", (api.PyCFunction_NewEx)(definition, Object::NULL, Object::NULL))
+            && !(api.PyRun_StringFlags)(JOIN.as_ptr(), FILE_INPUT, helpers, helpers, 0).is_null();
         (api.PyErr_Clear)();
         define(c"modules", api._Py_NoneStruct);
         (api.PyErr_Clear)();
-        HELPERS.store(helpers, SeqCst);
+        HELPERS.store(helpers.address(), SeqCst);
         ARMED.store(joined, SeqCst);
         if !joined {
             // Without word of the shutdown, walking frames would not be safe.

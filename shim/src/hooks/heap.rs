@@ -161,6 +161,7 @@ pub unsafe extern "C" fn reallocarray(old: usize, count: usize, size: usize) -> 
 #[inline(always)]
 fn releasing(block: usize, kind: Kind) -> bool {
     let thread = thread::current();
+    python::stores::check(block);
     let recorded = block != 0
         && phase::is_recording()
         && if config::get().exact { !thread.in_tensor_allocator.get() } else { tracked::remove(block) };

@@ -52,6 +52,9 @@ extern "C" fn route(_: &mut Arguments, caller: usize, which: usize) -> usize {
 extern "C" fn route_system_call(arguments: &mut Arguments, caller: usize, _: usize) -> usize {
     // SAFETY: that is its type.
     let Some(real) = (unsafe { SYSCALL.if_found() }) else { return to_kernel as SystemCall as usize };
+    if arguments[0] == libc::SYS_futex as usize {
+        super::waking::futex(arguments[1], arguments[2] as i32, caller);
+    }
     let which = NUMBERS.iter().position(|&number| number as usize == arguments[0]);
     let is_recorded =
         which.is_some_and(|which| !elf::own_range().contains(&caller) && !is_counted_elsewhere(which, caller));

@@ -15,6 +15,7 @@ pub mod process;
 mod python;
 mod start;
 mod torch;
+mod waking;
 
 use crate::arch::calls::{Arguments, trampolines};
 use crate::sys::real::Real;

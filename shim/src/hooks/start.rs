@@ -1,7 +1,7 @@
 //! The first hook that allocates starts the recording. It may run before the shim's constructor, or
 //! be the first in a forked child.
 
-use super::{heap, mmap, python};
+use super::{heap, mmap, python, waking};
 use crate::control::session;
 use crate::state::phase::{self, Phase};
 use crate::state::{PATIENCE, config, message, thread};
@@ -44,6 +44,7 @@ fn start() {
     session::open();
     heap::prepare();
     mmap::prepare();
+    waking::prepare();
     python::detect();
     phase::advance(Phase::Starting, Phase::Recording);
 }

@@ -21,6 +21,8 @@ struct Entry {
     allocated: (u64, Bytes),
     written: (Balance, Bytes),
     written_peak: Balance,
+    /// The most that its space has held just after one of its allocations, and how much of that is written.
+    high: (Bytes, Bytes),
 }
 
 struct SpaceEntry {
@@ -84,6 +86,7 @@ impl Accounts {
             allocated: (0, 0),
             written: (none, 0),
             written_peak: none,
+            high: (0, 0),
         });
         self.by_stack.resize(self.by_stack.len().max(account.stack.index() + 1), None);
         self.by_stack[account.stack.index()] = Some(id);
@@ -123,6 +126,7 @@ impl Accounts {
             space.level.allocations += amount.count;
         }
         space.level.bytes += amount.bytes;
+        entry.high.0 = entry.high.0.max(space.level.bytes);
         space.level.ceiling = space.level.ceiling.max(space.level.bytes);
         if space.level.bytes > space.peak {
             (space.peak, space.peak_time, space.peaks) = (space.level.bytes, time, space.peaks + 1);
@@ -199,6 +203,26 @@ impl Accounts {
             Peak { space: space.space, time: space.peak_time, bytes: space.peak, rows }
         };
         moved.map(describe).collect()
+    }
+
+    pub fn peak_times(&self) -> Vec<(Space, Nanos)> {
+        self.spaces.iter().map(|entry| (entry.space, entry.peak_time)).collect()
+    }
+
+    /// The peaks of the spaces that tensors lie in, added up.
+    pub fn tensor_peaks(&self) -> Bytes {
+        let has_tensors = |entry: &&SpaceEntry| matches!(entry.space, Space::Cpu | Space::Cuda(_) | Space::Hip(_) | Space::Xpu(_));
+        self.spaces.iter().filter(has_tensors).map(|entry| entry.peak).sum()
+    }
+
+    /// Those of tensors that have risen since the last call.
+    pub fn take_highs(&mut self) -> Vec<(Account, Bytes)> {
+        let risen = self.entries.iter_mut().filter(|entry| entry.account.pool.is_tensor() && entry.high.0 > entry.high.1);
+        let take = |entry: &mut Entry| {
+            entry.high.1 = entry.high.0;
+            (entry.account, entry.high.0)
+        };
+        risen.map(take).collect()
     }
 
     pub fn take_totals(&mut self) -> Vec<Total> {

@@ -79,6 +79,8 @@ pub struct Attention {
     adjusted: Nanos,
     loops_seen: u64,
     pub objects: ObjectWatch,
+    /// The length of each very long container at the last census, by its address.
+    pub long_containers: FxHashMap<usize, usize>,
 }
 
 impl Attention {
@@ -105,6 +107,12 @@ impl Attention {
             self.heap_rose = (self.heap.rises >= 8).then_some(checkpoint.time);
             self.urge = self.urge.max(self.heap.wants_census(32, 256 << 10).min(Urge::Again));
         }
+    }
+
+    /// Whether any of these has kept rising since the last census.
+    pub fn any_climbs(&self, accounts: &[Account]) -> bool {
+        let climbs = |climb: &Climb| climb.rises >= climb.at_census.0 + LEAST_RISES / 2 && climb.rises >= LEAST_RISES;
+        accounts.iter().filter_map(|account| self.accounts.get(account)).any(climbs)
     }
 
     /// Whether any of these has grown enough for a search of everything, which it gets again each

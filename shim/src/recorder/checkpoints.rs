@@ -4,7 +4,7 @@ use super::loops::Turn;
 use super::{Recorder, channel};
 use crate::capture::{sampler, stack};
 use crate::sys::clock::{MILLISECOND, SECOND};
-use leakline_trace::{Account, Census, Checkpoint, Ending, HostGauge, Nanos, Reason, Record, StackId, Total};
+use leakline_trace::{Account, Checkpoint, Ending, HostGauge, Nanos, Reason, Record, StackId, Total};
 use std::collections::BTreeMap;
 use std::sync::atomic::Ordering::Relaxed;
 
@@ -41,8 +41,6 @@ pub struct Schedule {
     reveal_age: Nanos,
     next_summary: Nanos,
     lost: u64,
-    /// The newest census that the cap left no room for.
-    unwritten_census: Option<Census>,
     tail_is_current: Option<(u64, u64)>,
 }
 
@@ -125,15 +123,6 @@ impl Recorder {
         self.checkpoint(Reason::Mark(name.to_owned()), detail == Detail::Complete || self.journal.budget.has(0.75));
     }
 
-    pub fn add_census(&mut self, census: Census) {
-        if self.journal.budget.has(0.3) || crate::state::config::get().max_size.is_none() {
-            self.schedule.unwritten_census = None;
-            self.journal.write(&Record::Census(census));
-        } else {
-            self.schedule.unwritten_census = Some(census);
-        }
-    }
-
     /// Brings the file up to date, so that it needs no tail.
     pub fn catch_up(&mut self) {
         if !self.schedule.closed {
@@ -147,9 +136,7 @@ impl Recorder {
         if std::mem::replace(&mut self.schedule.closed, true) {
             return;
         }
-        if let Some(census) = self.schedule.unwritten_census.take() {
-            self.journal.write(&Record::Census(census));
-        }
+        self.write_census();
         self.ledger.measure_reservations(self.time, true);
         self.write_gauge(gauge);
         self.checkpoint(reason, true);
@@ -169,6 +156,12 @@ impl Recorder {
     fn summarise(&mut self) {
         for peak in self.ledger.accounts.peaks(true) {
             self.journal.write(&Record::Peak(peak));
+        }
+        let mut highs = self.ledger.accounts.take_highs();
+        highs.sort_by_key(|&(_, high)| std::cmp::Reverse(high));
+        highs.truncate(MAX_NEW_IN_TOTALS);
+        if !highs.is_empty() && self.journal.budget.fits(highs.len() * 64) {
+            self.journal.write(&Record::Highs(highs));
         }
         // A native stack that only ever made short-lived blocks is not worth its frames: its Python line gets them.
         let mut totals = BTreeMap::<Account, (u64, u64)>::new();
@@ -234,7 +227,7 @@ impl Recorder {
             return None;
         }
         let mut records = vec![Record::Tail { checkpoints: self.schedule.count, time: self.time }];
-        records.extend(self.schedule.unwritten_census.clone().map(Record::Census));
+        records.extend(self.censuses.unwritten.clone());
         records.extend(gauge.filter(|_| self.journal.budget.is_squeezed()));
         records.push(Record::Checkpoint(self.describe(Reason::Tick, false)));
         records.extend(self.ledger.accounts.peaks(false).into_iter().map(Record::Peak));

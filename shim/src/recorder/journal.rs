@@ -8,6 +8,7 @@ use crate::state::config;
 use leakline_trace::blocks::{BlockEvent, Packer};
 use leakline_trace::encode::Encoder;
 use leakline_trace::origin::{self, Origin};
+use leakline_trace::training::Occasion;
 use leakline_trace::{CodeId, Frame, Loop, LoopStatement, ModuleId, NodeId, Record, Source, StackId};
 use rustc_hash::FxHashSet;
 
@@ -209,6 +210,13 @@ fn stacks_in(record: &Record) -> Vec<StackId> {
         Record::Census(census) => {
             census.holders.iter().flat_map(|holder| &holder.claims).map(|claim| claim.account.stack).collect()
         }
+        Record::Model(model) => {
+            let caller = if let Occasion::BeforeBackward(stack) | Occasion::AfterBackward(stack) = model.occasion { Some(stack) } else { None };
+            model.shares.iter().map(|share| share.account.stack).chain(caller).collect()
+        }
+        Record::Profile(profile) => profile.accounts.iter().map(|account| account.stack).collect(),
+        Record::Highs(highs) => highs.iter().map(|(account, _)| account.stack).collect(),
+        &Record::Stored { stack, .. } => vec![stack],
         Record::MappedFiles(files) => vec![files.stack],
         Record::Failure(failure) => vec![failure.account.stack],
         _ => Vec::new(),

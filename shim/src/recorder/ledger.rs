@@ -5,6 +5,7 @@ use super::accounts::{AccountId, Accounts};
 use super::block_map::BlockMap;
 use super::journal::Journal;
 use super::private::{Idle, PrivateSegments};
+use super::profile::RecentChanges;
 use super::reservations::{self, Reservations};
 use crate::capture::tracked;
 use crate::state::event::{Event, Kind, Precision};
@@ -17,7 +18,7 @@ use std::collections::{BTreeMap, BTreeSet};
 #[derive(Clone, Copy)]
 pub struct Live {
     pub size: Bytes,
-    time: Nanos,
+    pub time: Nanos,
     pub account: AccountId,
     thread: u32,
     /// Of a reservation, the KiB in memory that count in its own account.
@@ -65,6 +66,7 @@ const ADDRESS_BITS: u64 = (1 << 60) - 1;
 pub struct Ledger {
     pub accounts: Accounts,
     pub reservations: Reservations,
+    pub recent: RecentChanges,
     blocks: BlockMap<Live>,
     /// Mappings can be released in part, so they are also kept in order.
     mappings: BTreeSet<Address>,
@@ -275,6 +277,9 @@ impl Step<'_> {
             self.promote_to_segment(event.address, device);
         }
         self.ledger.accounts.add(account, live.balance(), self.time, true);
+        if event.pool.is_tensor() {
+            self.ledger.recent.push(account, size as i64);
+        }
     }
 
     /// Memory that tensors are carved from is a segment, whoever allocated it. The first lies at its start.
@@ -310,6 +315,9 @@ impl Step<'_> {
         if let Some(live) = self.take(key) {
             self.ledger.accounts.subtract(live.account, live.balance());
             self.ledger.accounts.settle(live.account);
+            if self.ledger.accounts.account(live.account).pool.is_tensor() {
+                self.ledger.recent.push(live.account, -(live.size as i64));
+            }
         }
     }
 
@@ -346,6 +354,7 @@ impl Step<'_> {
         let mut idle = Vec::new();
         if let Some(tensor) = ended {
             self.ledger.accounts.subtract(tensor.account, tensor.balance());
+            self.ledger.recent.push(tensor.account, -(tensor.size as i64));
             idle = self.ledger.private.occupy(event.address, tensor.size, false);
         }
         if event.kind == Kind::Alloc {

@@ -6,6 +6,7 @@ mod activity;
 pub mod attention;
 mod block_map;
 mod budget;
+pub mod censuses;
 pub mod channel;
 pub mod checkpoints;
 mod iterations;
@@ -16,9 +17,11 @@ mod mapped_files;
 mod objects;
 pub mod output;
 mod private;
+mod profile;
 pub mod reservations;
 mod rhythm;
 mod source;
+pub mod stores;
 
 use crate::capture::stack;
 use crate::cpython;
@@ -30,11 +33,13 @@ use leakline_trace::{ChildEnded, Ending, Header, Nanos, Pool, Record, StackId};
 use loops::Turn;
 use rhythm::Signature;
 use std::sync::OnceLock;
-use std::sync::atomic::Ordering::Relaxed;
+use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
 pub static RECORDER: Lock<Option<Box<Recorder>>> = Lock::new(None);
 /// The records that describe the interpreter, which a forked child writes again.
 static INTERPRETER: OnceLock<Vec<Record>> = OnceLock::new();
+
+static TENSOR_PEAKS: AtomicU64 = AtomicU64::new(0);
 
 /// What may wait in memory for a stalled disk. Past this the rings fill, and then events are lost.
 const MAX_PENDING: usize = 16 << 20;
@@ -44,6 +49,8 @@ pub struct Recorder {
     pub ledger: ledger::Ledger,
     pub journal: journal::Journal,
     pub attention: attention::Attention,
+    pub censuses: censuses::Censuses,
+    stores: stores::Stores,
     loops: loops::Loops,
     iterations: iterations::Iterations,
     mapped_files: mapped_files::FileMappings,
@@ -87,6 +94,11 @@ pub fn with<T>(job: impl FnOnce(&mut Recorder) -> T) -> Option<T> {
     Some(job(recorder))
 }
 
+/// The peaks of all tensors' spaces added up, as of the last drain.
+pub fn tensor_peaks() -> u64 {
+    TENSOR_PEAKS.load(Relaxed)
+}
+
 pub fn write(record: Record) {
     with(|recorder| recorder.journal.write(&record));
 }
@@ -122,6 +134,7 @@ impl Recorder {
             },
         );
         self.time = self.time.max(now);
+        TENSOR_PEAKS.store(self.ledger.accounts.tensor_peaks(), Relaxed);
         self.ledger.measure_reservations(self.time, false);
     }
 
@@ -135,6 +148,7 @@ impl Recorder {
                 self.at_step();
             }
             Kind::Iterated => return self.iterated(thread, &event),
+            Kind::Stored => return self.stored(event.address, event.stack),
             Kind::FileMapped => self.mapped_files.add(event.address, event.size, event.stack),
             Kind::ChildKilled => self.child_killed(&event),
             Kind::Object if !objects.on => return,
@@ -180,8 +194,7 @@ impl Recorder {
             && event.precision != Precision::BORROWED
         {
             self.counts_early_blocks |= event.precision == Precision::EARLY;
-            let tensor =
-                matches!(event.pool, Pool::CpuTensor | Pool::CudaTensor(_) | Pool::HipTensor(_) | Pool::XpuTensor(_));
+            let tensor = event.pool.is_tensor();
             turn = self.loops.observe(thread, leaf, Signature { tensor, stack: event.stack.0, size: event.size });
         }
         if turn != Turn::None {

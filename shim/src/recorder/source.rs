@@ -3,6 +3,7 @@
 use crate::capture::stack::table::Code;
 use crate::cpython::flow::{Form, Loop};
 use crate::state::config;
+use encoding_rs::Encoding;
 use rustc_hash::FxHashMap;
 use std::ffi::OsStr;
 use std::os::unix::ffi::OsStrExt;
@@ -39,19 +40,46 @@ impl Sources {
 
     /// None if the file cannot be read, or no longer holds this code where it was.
     pub fn of(&mut self, code: &Code) -> Option<&Source> {
-        if self.given.contains_key(&code.file) {
-            return self.given.get(&code.file);
+        self.of_file(&code.file).filter(|source| !source.may_be_edited || source.defines(code))
+    }
+
+    /// Its lines, unless they may differ from those that run.
+    pub fn unchanged(&mut self, file: &str) -> Option<&[String]> {
+        self.of_file(file).filter(|source| !source.may_be_edited).map(|source| &source.lines[..])
+    }
+
+    /// The names of the texts that are in no file.
+    pub fn given(&self) -> impl Iterator<Item = &String> {
+        self.given.keys()
+    }
+
+    fn of_file(&mut self, file: &str) -> Option<&Source> {
+        if self.given.contains_key(file) {
+            return self.given.get(file);
         }
-        if !self.files.contains_key(&code.file) {
+        if !self.files.contains_key(file) {
             if self.bytes > MAX_CACHED_BYTES {
                 (self.files, self.bytes) = Default::default();
             }
-            let source = Source::read(&code.file);
+            let source = Source::read(file);
             self.bytes += 256 + source.iter().flat_map(|source| &source.lines).map(String::len).sum::<usize>();
-            self.files.insert(code.file.clone(), source);
+            self.files.insert(file.to_owned(), source);
         }
-        self.files.get(&code.file)?.as_ref().filter(|source| !source.may_be_edited || source.defines(code))
+        self.files.get(file)?.as_ref()
     }
+}
+
+/// Python lets a comment on one of the first two lines name the file's encoding.
+fn declared_encoding(bytes: &[u8]) -> &'static Encoding {
+    let declared = |line: &[u8]| {
+        let comment = String::from_utf8_lossy(line);
+        let name = comment.trim_start().strip_prefix('#')?.split_once("coding")?.1.strip_prefix([':', '='])?;
+        let name = name.split_whitespace().next()?.to_lowercase().replace('_', "-");
+        // The web spells most of Python's names the same way, and the rest without a hyphen or with `windows`.
+        let spellings = [name.clone(), name.replace('-', ""), name.replace('-', "_"), name.replace("cp", "windows-")];
+        spellings.iter().find_map(|label| Encoding::for_label(label.as_bytes()))
+    };
+    bytes.split(|&byte| byte == b'\n').take(2).find_map(declared).unwrap_or(encoding_rs::UTF_8)
 }
 
 fn keyword_of(line: &str) -> Option<Form> {
@@ -75,7 +103,8 @@ impl Source {
         // Never a pipe or a terminal: reading would take the program's input.
         let about = path.metadata().ok().filter(|about| about.is_file() && about.len() <= MAX_FILE_BYTES)?;
         let may_be_edited = about.modified().is_ok_and(|time| time > UNIX_EPOCH + Duration::from_nanos(header.started));
-        Some(Source::new(&String::from_utf8_lossy(&std::fs::read(path).ok()?), may_be_edited))
+        let bytes = std::fs::read(path).ok()?;
+        Some(Source::new(&declared_encoding(&bytes).decode(&bytes).0, may_be_edited))
     }
 
     fn from(&self, line: u32) -> &[String] {

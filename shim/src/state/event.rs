@@ -36,6 +36,8 @@ pub enum Kind {
     /// A reading of a `for` loop's iterator. `stack` is the node of its frame, `precision` its place among
     /// that frame's loops, `address` tells its passes apart, and `size` is its position.
     Iterated,
+    /// `address` is the number of a watched container, which has outgrown its table.
+    Stored,
     /// `address` is the child's id, and `size` the signal.
     ChildKilled,
 }

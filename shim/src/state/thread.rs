@@ -13,6 +13,9 @@ pub struct Thread {
     pub heap: Countdown,
     pub objects: Countdown,
     pub lane: Cell<Option<&'static Lane>>,
+    /// The condition variable or futex that it last waited for, and the stack that it was woken to work for.
+    pub sleeps_on: Cell<usize>,
+    pub employer: Cell<u32>,
     /// Exact blocks allocated less those freed, counted towards the next look at growth.
     pub surplus: Cell<i32>,
     /// Inside the shim: hooks pass straight through.
@@ -26,7 +29,7 @@ pub struct Thread {
     pub driver_refused: Cell<bool>,
     /// Works for a `backward()` that waits on another thread.
     pub serves_backward: Cell<bool>,
-    /// The last stack taken was that `backward()`'s.
+    /// The last stack taken was that `backward()`'s, or its employer's.
     pub borrowed_stack: Cell<bool>,
     pub exiting: Cell<bool>,
     /// Between the shim's `atfork` handlers.

@@ -35,26 +35,21 @@ pub fn entry(page: &mut Page, report: &Report, group: &Group, number: usize) {
         page.field("what", what);
     }
     match first.kind {
-        Kind::Leak => origin(page, first, others.filter(|other| other.space == group.space)),
+        Kind::Leak => group.holders.first().into_iter().for_each(|holder| storing(page, holder)),
         _ if first.what.is_some() => {}
         Kind::Fragmentation => page.field("what", "RSS grows while live bytes stay flat: malloc fragmentation"),
         _ if first.is_on_device() => page.field("what", "nvidia-smi's figure grows, and no allocation explains it"),
         _ => page.field("what", "RSS grows, and no allocation explains it"),
     }
+    let label = if first.kind == Kind::Leak { "held by" } else { "growing" };
     for (index, holder) in group.holders.iter().take(3).enumerate() {
-        page.field(
-            if index > 0 {
-                ""
-            } else if first.kind == Kind::Leak {
-                "held by"
-            } else {
-                "growing"
-            },
-            &words::holder(holder),
-        );
+        page.field(if index == 0 { label } else { "" }, &words::holder(holder));
     }
     if group.holders.is_empty() && first.what.is_none() && first.stack.iter().any(|frame| frame.module.is_none()) {
         page.field("held by", "no owner found");
+    }
+    if first.kind == Kind::Leak {
+        origin(page, first, others.filter(|other| other.space == group.space));
     }
     if let Some(shapes) = first.holders.first().and_then(words::shapes) {
         page.field("shapes", &shapes);
@@ -62,10 +57,43 @@ pub fn entry(page: &mut Page, report: &Report, group: &Group, number: usize) {
     if let Some(padding) = first.padding_bytes {
         page.field("padding", &format!("the driver takes about {} more to hold these blocks", size(padding)));
     }
-    if let Some(advice) = &first.advice {
+    if let Some(frees) = frees(group) {
+        page.field("frees", &frees);
+    }
+    if let Some(cause) = &first.known_cause {
+        page.field("known as", &format!("{}: {}", cause.name, cause.url));
+    }
+    if let Some(reason) = &first.accepted {
+        page.field("accepted", reason);
+    } else if let Some(advice) = &first.advice {
         page.field("try", advice);
     }
     page.gap();
+}
+
+fn storing(page: &mut Page, holder: &Holder) {
+    let Some(statement) = words::kept_at(holder) else { return };
+    page.field("kept at", &statement);
+    if let Some(inside) = &holder.kept_inside {
+        page.field("", &format!("through {}", words::place(inside)));
+    }
+    if !holder.kept_from.is_empty() {
+        page.field("", &format!("from {}", Vec::from_iter(holder.kept_from.iter().map(words::place)).join(", ")));
+    }
+}
+
+fn frees(group: &Group) -> Option<String> {
+    let (holder, others) = group.holders.split_first()?;
+    let (frees, name) = (holder.frees_bytes?, words::shorten(holder.kept_in(), 60));
+    let verb = if holder.container.is_some() { "clearing" } else { "dropping" };
+    let about = if holder.inferred_from.is_some() { "should free" } else { "frees" };
+    let shares = others.iter().find(|other| other.frees_bytes.is_some_and(|own| own < other.bytes / 2));
+    Some(match shares {
+        _ if frees >= group.live_bytes / 10 * 9 => format!("{verb} {name} {about} all of it"),
+        _ if frees >= holder.bytes / 2 => format!("{verb} {name} {about} {}", size(frees)),
+        Some(other) => format!("{name} and {} must both go: each keeps it alive", words::shorten(other.kept_in(), 60)),
+        None => format!("{verb} {name} frees only {}: something else holds the rest too", size(frees)),
+    })
 }
 
 fn origin<'a>(page: &mut Page, finding: &Finding, others: impl Iterator<Item = &'a Finding>) {
@@ -90,7 +118,8 @@ fn origin<'a>(page: &mut Page, finding: &Finding, others: impl Iterator<Item = &
     }
     let explains = |holder: &Holder| {
         holder.cause != Cause::NativeReference
-            && (holder.bytes >= finding.live_bytes / 20
+            && (holder.inferred_from.is_some()
+                || holder.bytes >= finding.live_bytes / 20
                 || finding.space != "heap"
                 || holder.cause == Cause::AutogradGraph)
     };

@@ -98,7 +98,8 @@ fn harmless(page: &mut Page, report: &Report) {
         let place = (finding.site != Default::default()).then(|| words::location(&finding.site));
         let holder = finding.holders.first().map(|holder| words::shorten(&holder.path, 50));
         let source = finding.source.as_ref().map(|source| words::shorten(&source.text, 50));
-        let about: Vec<_> = place.into_iter().chain(finding.advice.clone().or(holder).or(source)).collect();
+        let advice = finding.known_cause.as_ref().map(|cause| format!("{}: {}", cause.name, cause.advice));
+        let about: Vec<_> = place.into_iter().chain(advice.or(finding.advice.clone()).or(holder).or(source)).collect();
         page.field(label, &format!("{:<7} {figure:<24}  {}", finding.space, about.join("  ")));
         if let Some(calls) = leak::native_calls(finding)
             .filter(|_| index == 0 && finding.kind == Kind::LevelsOff && finding.holders.is_empty())
@@ -156,8 +157,17 @@ fn footer(page: &mut Page, report: &Report) {
                 &format!("{} more is mapped but was never touched, and takes no memory", size(space.untouched_bytes)),
             );
         }
+        if let Some(left) = &process.survived_empty_cache {
+            let names = left.holders.iter().map(|(name, bytes)| format!("{} {}", words::shorten(name, 50), size(*bytes)));
+            let names = if left.holders.is_empty() { String::new() } else { format!(": {}", Vec::from_iter(names).join(", ")) };
+            row("survived", &format!("{} of {} outlived the last empty_cache(){names}", size(left.bytes), left.space));
+        }
         if process.ended != "exit 0" {
-            row("ended", &format!("{}, after {}", process.ended, duration(process.seconds)));
+            match process.ended.as_str() {
+                "running" => row("running", &format!("for {} so far", duration(process.seconds))),
+                "unknown" => row("ended", &format!("in an unknown way, after {}", duration(process.seconds))),
+                ending => row("ended", &format!("with {ending}, after {}", duration(process.seconds))),
+            }
         }
     }
     let survived = report.processes.iter().fold(0, |sum, process| process.survived_ooms.saturating_add(sum));

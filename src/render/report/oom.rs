@@ -2,7 +2,7 @@
 
 use crate::render::page::{Page, Tone};
 use crate::render::words::{self, size};
-use crate::render::{reconcile, summary};
+use crate::render::{peak, reconcile, summary};
 use crate::report::model::*;
 
 pub fn section(page: &mut Page, report: &Report, process: &ProcessReport) {
@@ -14,6 +14,18 @@ pub fn section(page: &mut Page, report: &Report, process: &ProcessReport) {
         (Tone::Strong, &format!("  {}", summary::out_of_memory(oom))),
         (Tone::Plain, &whose),
     ]);
+    if let Some(contents) = &oom.contents {
+        let phase = contents.phase.map(|phase| format!("in {}: ", phase.name())).unwrap_or_default();
+        page.field("filled by", &(phase + &peak::roles(contents)));
+        if oom.cause == OomCause::TooLarge {
+            peak::needs(page, contents);
+        }
+    }
+    if oom.remedies.first().is_none_or(|best| best.advice != oom.advice) && oom.cause != OomCause::Fragmentation || oom.remedies.is_empty() {
+        page.field("try", &oom.advice);
+    } else {
+        peak::remedies(page, &oom.remedies);
+    }
     if oom.requested_bytes.is_some() || oom.device.is_some() {
         page.field("asked by", &words::quoted(&oom.site, oom.source.as_ref()));
     }
@@ -34,6 +46,5 @@ pub fn section(page: &mut Page, report: &Report, process: &ProcessReport) {
             &format!("{:>9}  {}  {holder}", size(site.bytes), words::location(&site.site)),
         );
     }
-    page.field("try", &oom.advice);
     page.gap();
 }

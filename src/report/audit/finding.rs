@@ -4,6 +4,7 @@ use super::{Audit, Case, Standing, caps};
 use crate::growth::judge::{Course, Doubt, Pace};
 use crate::growth::series::{Point, SiteKey};
 use crate::replay::space_name;
+use crate::report::keeping::Keeping;
 use crate::report::model::{Cause, Finding, Kind, Source};
 use crate::report::{blamed, undecided};
 use crate::thresholds::{AFTERMATH, KIB, LEAK_IN_ALL, MANY, MIB};
@@ -78,8 +79,9 @@ impl Audit<'_> {
         if let Some(pace) = pace {
             self.complete_figures(&mut finding, key, &case, pace);
         }
-        finding.holders = blamed::holders(self.growth, stretch.series, key, &finding, pace.is_some());
         (finding.site, finding.main_stack) = (self.sites.frame(key.1), stack);
+        let keeping = Keeping { process: self.process, sites: self.sites, space: key.0 };
+        finding.holders = blamed::holders(keeping, self.growth, stretch.series, key, &finding, pace.is_some());
         finding.source = Source::of(self.process, &finding.site);
         finding.space = space_name(key.0)?;
         finding.limit_bytes = caps::limit(&finding, pace.is_some());

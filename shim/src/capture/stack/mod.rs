@@ -6,7 +6,8 @@ pub mod native;
 mod rules;
 pub mod table;
 
-use crate::cpython;
+use super::handovers;
+use crate::cpython::{self, object::Object};
 use crate::state::thread::Thread;
 use crate::state::{config, lane};
 use cache::{Cache, mix};
@@ -26,7 +27,7 @@ static CODE_EPOCH: AtomicU64 = AtomicU64::new(1);
 /// The `backward()` call in progress, to which the autograd threads' allocations belong.
 pub static BACKWARD: AtomicU32 = AtomicU32::new(0);
 
-pub fn code_was_freed(code: usize) {
+pub fn code_was_freed(code: Object) {
     if table::TABLE.lock().forget_code(code) {
         CODE_EPOCH.fetch_add(1, Relaxed);
     }
@@ -34,7 +35,11 @@ pub fn code_was_freed(code: usize) {
 
 #[inline(always)]
 pub fn capture(thread: &Thread, depth: Depth) -> StackId {
-    let python = python_stack(thread, depth);
+    let mut python = python_stack(thread, depth);
+    if python == StackId::NONE && cpython::is_present() {
+        python = handovers::employer_of_block(thread);
+        thread.borrowed_stack.set(python != StackId::NONE);
+    }
     if depth == Depth::Python && python != StackId::NONE && !config::get().native {
         return python;
     }

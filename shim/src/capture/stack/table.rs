@@ -4,6 +4,7 @@
 use crate::capture::installed::Installed;
 use crate::cpython::flow::Flow;
 use crate::cpython::frames::{CodeInfo, RawFrame};
+use crate::cpython::object::Object;
 use crate::state::config;
 use crate::sys::{elf, lock::Lock, slab::Slab};
 use hashbrown::HashTable;
@@ -59,6 +60,7 @@ pub static TABLE: Lock<Table> = Lock::new(Table {
     nodes: Index(HashTable::new(), &NODES),
     stacks: Index(HashTable::new(), &STACKS),
     by_address: FxHashMap::with_hasher(FxBuildHasher),
+    running_modules: FxHashMap::with_hasher(FxBuildHasher),
     short_lived_codes: 0,
     has_overflowed: false,
     installed: Installed::new(),
@@ -78,6 +80,12 @@ fn max_nodes() -> usize {
 #[inline]
 pub fn stack(id: StackId) -> Stack {
     STACKS.get(id.0).copied().unwrap_or_default()
+}
+
+/// Whether a stack's Python frames go through `caller`.
+pub fn is_within(id: StackId, caller: NodeId) -> bool {
+    let mut chain = std::iter::successors(Some(stack(id).python), |node| Some(NODES.get(node.0)?.parent));
+    caller != NodeId::NONE && chain.any(|node| node == caller)
 }
 
 struct Index<T: 'static>(HashTable<u32>, &'static Slab<T>);
@@ -101,6 +109,8 @@ struct KnownCode {
     id: Option<CodeId>,
     user: bool,
     importer: bool,
+    /// It is the method through which every `nn.Module` is called.
+    calls_module: bool,
 }
 
 pub struct Table {
@@ -108,7 +118,9 @@ pub struct Table {
     modules: Index<Module>,
     nodes: Index<Node>,
     stacks: Index<Stack>,
-    by_address: FxHashMap<usize, KnownCode>,
+    by_address: FxHashMap<Object, KnownCode>,
+    /// The innermost `nn.Module` under which each Python chain was first seen. It may be gone, so it is only compared.
+    running_modules: FxHashMap<NodeId, Object>,
     short_lived_codes: usize,
     /// Some blocks have had no stack at all.
     pub has_overflowed: bool,
@@ -116,8 +128,8 @@ pub struct Table {
 }
 
 impl Table {
-    pub fn forget_code(&mut self, address: usize) -> bool {
-        let known = self.by_address.remove(&address);
+    pub fn forget_code(&mut self, code: Object) -> bool {
+        let known = self.by_address.remove(&code);
         self.short_lived_codes += usize::from(known.is_some_and(|known| known.id.is_some()));
         known.is_some()
     }
@@ -147,7 +159,8 @@ impl Table {
     }
 
     pub fn python_stack(&mut self, below: StackId, innermost_first: impl Iterator<Item = RawFrame>) -> StackId {
-        let (frames, importing) = self.frames(innermost_first);
+        let raw = Vec::from_iter(innermost_first);
+        let (frames, importing) = self.frames(&raw);
         let limit = if frames.len() <= SHORT_STACK { max_nodes() } else { max_nodes() / 8 * 7 };
         let found = self.chain(stack(below).python, &frames, importing, limit).or_else(|| {
             let code = self.named_code(SHORTENED_FILE, "");
@@ -155,7 +168,15 @@ impl Table {
             self.chain(NodeId::NONE, &short, importing, max_nodes())
         });
         self.has_overflowed |= found.is_none();
+        let call = raw.iter().find(|frame| self.by_address.get(&frame.code).is_some_and(|known| known.calls_module));
+        if let Some((id, module)) = found.zip(call.and_then(|frame| frame.first_argument())) {
+            self.running_modules.entry(stack(id).python).or_insert(module);
+        }
         found.unwrap_or_default()
+    }
+
+    pub fn running_module(&self, id: StackId) -> Option<Object> {
+        self.running_modules.get(&stack(id).python).copied()
     }
 
     fn chain(&mut self, below: NodeId, frames: &[Frame], importing: bool, limit: usize) -> Option<StackId> {
@@ -165,13 +186,14 @@ impl Table {
 
     /// Outermost first, and whether the last is an import. The library code that an import runs becomes
     /// one frame: nobody can act on it, and it is most of all stacks.
-    fn frames(&mut self, innermost_first: impl Iterator<Item = RawFrame>) -> (Vec<Frame>, bool) {
+    fn frames(&mut self, innermost_first: &[RawFrame]) -> (Vec<Frame>, bool) {
         let (mut frames, mut importing) = (Vec::new(), false);
-        for raw in innermost_first.collect::<Vec<_>>().into_iter().rev() {
+        for &raw in innermost_first.iter().rev() {
             let known = *self.by_address.entry(raw.code).or_insert_with(|| {
-                let file = raw.code_info().file;
+                let CodeInfo { file, function, .. } = raw.code_info();
                 let user = self.installed.is_users_file(&file) && file != "<string>";
-                KnownCode { id: None, user, importer: file.starts_with("<frozen importlib") }
+                let calls_module = function.ends_with("_call_impl") && file.ends_with("/torch/nn/modules/module.py");
+                KnownCode { id: None, user, importer: file.starts_with("<frozen importlib"), calls_module }
             });
             if importing && !known.user {
                 continue;

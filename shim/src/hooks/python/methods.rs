@@ -2,15 +2,17 @@
 //! method table, so no Python object changes and Dynamo sees what it always saw.
 
 use crate::capture::stack::{self, Depth};
-use crate::control::{marks, threads};
+use crate::control::{backward, marks, threads};
 use crate::cpython::layout::{class, object};
 use crate::cpython::{
     self,
-    api::{Api, MethodDef, Object, type_of},
+    api::{Api, MethodDef},
+    object::Object,
 };
 use crate::hooks::ensure_recording;
 use crate::state::{phase, thread};
 use crate::sys::read;
+use leakline_trace::training::Occasion;
 use std::ffi::CStr;
 use std::sync::atomic::AtomicUsize;
 use std::sync::atomic::Ordering::{Relaxed, SeqCst};
@@ -46,8 +48,8 @@ impl Original {
         // SAFETY: the caller holds the GIL; method tables are not `const`, so they are writable.
         unsafe {
             let function = (api.PyDict_GetItemString)(dict, name.as_ptr());
-            (function != 0 && (api.PyType_IsSubtype)(type_of(function), api.PyCFunction_Type) != 0).then(|| {
-                let definition: usize = read(function + object::FUNCTION_DEFINITION);
+            (!function.is_null() && (api.PyType_IsSubtype)(function.class(), api.PyCFunction_Type) != 0).then(|| {
+                let definition: usize = function.field(object::FUNCTION_DEFINITION);
                 self.replace(definition + std::mem::offset_of!(MethodDef, function), wrapper as usize);
                 definition
             })
@@ -63,15 +65,15 @@ static MODULE_INIT: AtomicUsize = AtomicUsize::new(0);
 
 /// The addresses of code objects are reused at once, so the stack cache must hear of each one's end.
 pub fn watch_code_objects(api: &Api) {
-    unsafe extern "C-unwind" fn free_code(code: Object, _: usize, _: usize, _: usize) -> Object {
+    unsafe extern "C-unwind" fn free_code(code: usize, _: usize, _: usize, _: usize) -> Object {
         if !phase::is_off() {
-            thread::enter(|_| stack::code_was_freed(code));
+            thread::enter(|_| stack::code_was_freed(Object::at(code)));
         }
         // SAFETY: Python's own call.
         unsafe { FREE_CODE.call([code, 0, 0, 0]) }
     }
     // SAFETY: static types are writable, and the wrapper takes the same argument.
-    unsafe { FREE_CODE.replace(api.PyCode_Type + class::DEALLOC, free_code as Method as usize) }
+    unsafe { FREE_CODE.replace(api.PyCode_Type.address() + class::DEALLOC, free_code as Method as usize) }
 }
 
 /// From 3.12, `os.fork` warns if the process has other threads.
@@ -124,11 +126,17 @@ unsafe fn wrap_torch(api: &Api, dict: Object) {
     }
 
     unsafe extern "C-unwind" fn run_backward(a: usize, b: usize, c: usize, d: usize) -> Object {
-        let caller = thread::enter(|thread| phase::is_recording().then(|| stack::python_stack(thread, Depth::Python)));
-        let caller = caller.flatten().unwrap_or_default().0;
+        let stack = thread::enter(|thread| phase::is_recording().then(|| stack::python_stack(thread, Depth::Python)));
+        let (stack, caller) = (stack.flatten(), stack.flatten().unwrap_or_default().0);
+        // SAFETY: Python's own call, made with the GIL. `b` is the tuple of its arguments.
+        let notice = |occasion, outputs| thread::enter(|_| unsafe { backward::notice(occasion, outputs) });
+        // A checkpoint calls `backward()` again from inside it.
+        let outermost = stack.filter(|_| stack::BACKWARD.load(Relaxed) == 0);
+        outermost.and_then(|stack| notice(Occasion::BeforeBackward(stack), Object::at(b)));
         let outer = stack::BACKWARD.swap(caller, Relaxed);
         // SAFETY: Python's own call.
         let result = unsafe { BACKWARD.call([a, b, c, d]) };
+        outermost.filter(|_| !result.is_null()).and_then(|stack| notice(Occasion::AfterBackward(stack), Object::NULL));
         // Only an autograd thread nests these; from any other, `outer` is some other thread's call.
         let restored = if thread::current().serves_backward.get() { outer } else { 0 };
         let _ = stack::BACKWARD.compare_exchange(caller, restored, Relaxed, Relaxed);
@@ -141,7 +149,7 @@ unsafe fn wrap_torch(api: &Api, dict: Object) {
         EMPTY_CACHE[1].wrap_function(api, dict, c"_accelerator_emptyCache", empty_cache::<1>);
         super::pools::wrap(api, dict);
         let engine = (api.PyDict_GetItemString)(dict, c"_ImperativeEngine".as_ptr());
-        let mut method: *mut MethodDef = if engine == 0 { std::ptr::null_mut() } else { read(engine + class::METHODS) };
+        let mut method: *mut MethodDef = engine.non_null().map_or(std::ptr::null_mut(), |engine| engine.field(class::METHODS));
         while !method.is_null() && !(*method).name.is_null() {
             if CStr::from_ptr((*method).name) == c"run_backward" {
                 BACKWARD.replace(&raw mut (*method).function as usize, run_backward as Method as usize);

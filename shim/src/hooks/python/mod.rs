@@ -3,10 +3,11 @@
 pub mod methods;
 mod objects;
 mod pools;
+pub mod stores;
 
 use crate::capture::stack::table::TABLE;
 use crate::control::marks;
-use crate::cpython::api::{Object, type_name, type_of};
+use crate::cpython::object::Object;
 use crate::state::{message, thread};
 use crate::{cpython, recorder};
 use leakline_trace::{Python, Record};
@@ -55,13 +56,12 @@ extern "C" fn arm(_: usize) -> c_int {
 
 /// Registered first, so it runs after the program's own exit handlers, while modules are still whole.
 unsafe extern "C" fn at_shutdown(_: Object, _: Object) -> Object {
-    let Some(api) = cpython::api() else { return 0 };
+    let Some(api) = cpython::api() else { return Object::NULL };
     // SAFETY: Python calls this with the GIL.
     unsafe {
         thread::enter(|_| {
-            let uncaught = (api.PySys_GetObject)(c"last_value".as_ptr());
-            if uncaught != 0 {
-                recorder::write(Record::Uncaught(type_name(type_of(uncaught)).to_owned()));
+            if let Some(uncaught) = (api.PySys_GetObject)(c"last_value".as_ptr()).non_null() {
+                recorder::write(Record::Uncaught(uncaught.class().type_name().to_owned()));
             }
             // A program that embeds Python goes on afterwards.
             if cpython::is_the_program() {

@@ -55,6 +55,7 @@ fn key(block: usize) -> usize {
 fn release(block: usize) {
     #[inline(never)]
     fn recorded(block: usize) {
+        super::stores::check(block);
         if tracked::remove(key(block)) {
             events::send_plain(Event::new(Kind::ObjectFreed, Pool::Heap, block));
         }

@@ -2,7 +2,8 @@
 
 use super::methods::{Method, Original};
 use crate::cpython;
-use crate::cpython::api::{Api, MethodDef, Object, tuple_items, type_name, type_of};
+use crate::cpython::api::{Api, MethodDef};
+use crate::cpython::object::Object;
 use crate::hooks::cuda::private;
 use crate::state::pools::{PoolId, Takes};
 use crate::sys::{self, read};
@@ -48,13 +49,13 @@ unsafe extern "C-unwind" fn call<const WHICH: usize>(a: usize, arguments: usize,
     unsafe {
         let result = ORIGINALS[WHICH].call([a, arguments, count, d]);
         let arguments = match TAKES_ARRAY.load(Relaxed) {
-            _ if result == 0 => return result,
+            _ if result.is_null() => return result,
             true => std::slice::from_raw_parts(arguments as *const Object, count),
-            false => items(arguments),
+            false => items(Object::at(arguments)),
         };
         if let (Some(api), &[_device, id]) = (cpython::api(), arguments)
             && let &[first, second] = items(id)
-            && [first, second].iter().all(|&number| type_name(type_of(number)) == "int")
+            && [first, second].iter().all(|&number| number.class().type_name() == "int")
         {
             FUNCTIONS[WHICH].1(PoolId((api.PyLong_AsLongLong)(first) as u64, (api.PyLong_AsLongLong)(second) as u64));
         }
@@ -65,5 +66,5 @@ unsafe extern "C-unwind" fn call<const WHICH: usize>(a: usize, arguments: usize,
 /// Empty for anything but a tuple.
 unsafe fn items<'a>(tuple: Object) -> &'a [Object] {
     // SAFETY: the caller has a live object.
-    unsafe { if type_name(type_of(tuple)) == "tuple" { tuple_items(tuple) } else { &[] } }
+    unsafe { if tuple.class().type_name() == "tuple" { tuple.tuple_items() } else { &[] } }
 }

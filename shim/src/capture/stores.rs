@@ -1,0 +1,98 @@
+//! Watches the tables of a few containers. One that outgrows its table gives it up inside the very statement
+//! that stores into it. A watched table is in `tracked`, so no other `free` pays for this.
+
+use super::tracked;
+use crate::cpython::layout::object;
+use crate::cpython::object::Object;
+use crate::sys::{self, context::ForkChild, lock::Lock};
+use std::sync::atomic::{AtomicU32, AtomicUsize, Ordering::Relaxed};
+
+pub const SLOTS: usize = 16;
+
+/// The block in which a list, dict or set keeps its items.
+#[derive(Clone, Copy)]
+pub struct Table {
+    address: usize,
+    container: Object,
+    class: Object,
+    length_at: usize,
+    length: usize,
+}
+
+/// Each with the number by which the recorder knows it.
+static WATCHED: Lock<[Option<(Table, u64)>; SLOTS]> = Lock::new([None; SLOTS]);
+/// The same tables, to be read without the lock.
+static ADDRESSES: [AtomicUsize; SLOTS] = [const { AtomicUsize::new(0) }; SLOTS];
+static COUNT: AtomicU32 = AtomicU32::new(0);
+
+impl Table {
+    /// # Safety
+    /// Each of these three needs a live container of its kind.
+    pub unsafe fn of_list(list: Object, length: usize) -> Table {
+        // SAFETY: the caller's promise.
+        unsafe { Table::of(list, object::LIST_ITEMS, object::LENGTH, length) }
+    }
+
+    pub unsafe fn of_dict(dict: Object, length: usize) -> Table {
+        // SAFETY: the caller's promise.
+        unsafe { Table::of(dict, object::DICT_TABLE, object::LENGTH, length) }
+    }
+
+    pub unsafe fn of_set(set: Object, length: usize) -> Table {
+        // SAFETY: the caller's promise.
+        unsafe { Table::of(set, object::SET_TABLE, object::SET_LENGTH, length) }
+    }
+
+    unsafe fn of(container: Object, table_at: usize, length_at: usize, length: usize) -> Table {
+        // SAFETY: the caller's promise.
+        let (address, class) = unsafe { (container.field(table_at), container.class()) };
+        Table { address, container, class, length_at, length }
+    }
+
+    /// A container also gives up its table when it shrinks, is cleared or dies, perhaps unseen.
+    fn is_outgrown(&self) -> bool {
+        let is_there = sys::is_readable(self.container.address()) && sys::is_readable(self.container.address() + self.length_at);
+        // SAFETY: the words are mapped, and only compared.
+        is_there && unsafe {
+            self.container.class() == self.class && self.container.references() > 0 && self.container.field::<usize>(self.length_at) >= self.length
+        }
+    }
+
+    /// Sets it apart from a recorded block at the same address.
+    fn key(&self) -> usize {
+        self.address | 4
+    }
+}
+
+pub fn forget_parent(child: &ForkChild) {
+    WATCHED.abandon(child, [None; SLOTS]);
+    COUNT.store(0, Relaxed);
+}
+
+/// Watches these in place of all others.
+pub fn watch(tables: &[(Table, u64)]) {
+    let mut watched = WATCHED.lock();
+    for (table, _) in watched.iter_mut().filter_map(Option::take) {
+        tracked::remove(table.key());
+    }
+    for ((slot, address), &new) in watched.iter_mut().zip(&ADDRESSES).zip(tables) {
+        address.store(new.0.address, Relaxed);
+        tracked::insert(new.0.key());
+        *slot = Some(new);
+    }
+    COUNT.store(tables.len().min(SLOTS) as u32, Relaxed);
+}
+
+#[inline(always)]
+pub fn might_watch(block: usize) -> bool {
+    COUNT.load(Relaxed) > 0 && ADDRESSES.iter().any(|address| address.load(Relaxed) == block)
+}
+
+/// For a block that is about to be freed or moved. Returns the number of the container that has outgrown it.
+pub fn released(block: usize) -> Option<u64> {
+    let mut watched = WATCHED.try_lock()?;
+    let (table, number) = watched.iter_mut().find(|slot| slot.is_some_and(|(table, _)| table.address == block))?.take()?;
+    tracked::remove(table.key());
+    COUNT.fetch_sub(1, Relaxed);
+    table.is_outgrown().then_some(number)
+}

@@ -1,0 +1,68 @@
+//! Chooses the paths that are worth writing down, and describes each as a holder.
+
+use super::graph::{Graph, LONG};
+use super::paths::{Path, PathId, Paths, Tally};
+use super::roots::Tier;
+use leakline_trace::{Account, Claim, Container, Holder};
+use std::cmp::Reverse;
+
+const MAX_HOLDERS: usize = 400;
+const MAX_CLAIMS: usize = 48;
+const MAX_CONTAINERS: usize = 40;
+const MAX_WRAPPERS: usize = 16;
+const MAX_SHAPES: usize = 8;
+
+impl Path {
+    pub fn bytes(&self) -> u64 {
+        self.claims.values().map(|tally| tally.bytes).sum()
+    }
+
+    pub fn count(&self) -> u64 {
+        self.claims.values().map(|tally| tally.count).sum()
+    }
+
+    fn longest(&self) -> Option<&Container> {
+        let both = self.taken_from.iter().chain(&self.ends_in);
+        both.map(|(collection, _)| &collection.container).max_by_key(|container| container.length)
+    }
+}
+
+/// Those with the most bytes or blocks, the longest containers, and those with the most objects of extensions.
+pub fn choose(paths: &Paths) -> Vec<PathId> {
+    let (mut holding, empty): (Vec<_>, Vec<_>) = (0..paths.all.len() as PathId).partition(|&id| !paths.get(id).claims.is_empty());
+    holding.sort_by_cached_key(|&id| Reverse(paths.get(id).bytes()));
+    // A slow leak is small beside a model's weights, but it is made of many blocks.
+    if let Some(rest) = holding.get_mut(MAX_HOLDERS / 2..) {
+        rest.sort_by_cached_key(|&id| Reverse(paths.get(id).count()));
+    }
+    holding.truncate(MAX_HOLDERS);
+    let mut add_largest = |figure: fn(&Path) -> u64, least: u64, most: usize| {
+        let is_notable = |id: &PathId| figure(paths.get(*id)) >= least && paths.get(*id).tier < Tier::Unreachable;
+        let mut notable = Vec::from_iter(empty.iter().copied().filter(is_notable));
+        notable.sort_by_key(|&id| (paths.get(id).tier, Reverse(figure(paths.get(id)))));
+        notable.retain(|id| !holding.contains(id));
+        holding.extend(notable.into_iter().take(most));
+    };
+    add_largest(|path| path.longest().filter(|_| path.tier <= Tier::LibraryModule).map_or(0, |found| found.length), LONG as u64, MAX_CONTAINERS);
+    add_largest(|path| path.wrappers.map_or(0, |(_, count)| count), 2, MAX_WRAPPERS);
+    holding
+}
+
+pub fn describe(graph: &Graph, paths: &Paths, id: PathId) -> Holder {
+    let claim = |(&account, tally): (&Account, &Tally)| {
+        let mut shapes = Vec::from_iter(tally.shapes.iter().map(|(&shape, &count)| (graph.shapes.get(shape), count)));
+        shapes.sort_by_key(|&(shape, count)| (Reverse(count), shape.dtype, &shape.sizes));
+        let shapes = shapes.into_iter().take(MAX_SHAPES).map(|(shape, count)| (shape.to_string(), count)).collect();
+        Claim { account, bytes: tally.bytes, count: tally.count, visible: tally.visible, shapes }
+    };
+    let end = paths.get(id);
+    let mut claims = Vec::from_iter(&end.claims);
+    claims.sort_by_key(|(_, tally)| Reverse(tally.bytes));
+    Holder {
+        path: paths.spell(id),
+        hold: end.hold,
+        library: end.tier > Tier::Receiver,
+        container: paths.chain(id).filter_map(|id| paths.get(id).longest()).max_by_key(|found| found.length).cloned(),
+        claims: claims.into_iter().take(MAX_CLAIMS).map(claim).collect(),
+    }
+}

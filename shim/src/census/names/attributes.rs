@@ -1,0 +1,114 @@
+//! The attributes of instances and classes. The unsafe blocks rest on the promise of `Graph::new`.
+
+use super::{Namer, Naming, RECORD_FIELDS};
+use crate::census::link::Link;
+use crate::cpython::layout::class;
+use crate::cpython::object::Object;
+use leakline_trace::Hold;
+use rustc_hash::FxHashSet;
+
+/// Attributes by which an object says how much its container will ever hold.
+const CAPACITY_NAMES: [&str; 5] = ["maxsize", "_maxsize", "max_size", "capacity", "_Cache__maxsize"];
+
+impl Naming<'_> {
+    pub(super) fn attribute(&mut self, name: &str, value: Object) {
+        // A module's registries read as its attributes, or as its items in a Sequential.
+        if ["_modules", "_parameters", "_buffers"].contains(&name) && self.is_dict(value) {
+            self.skip(value);
+            for (key, value) in self.entries(value) {
+                let key = self.text(key).unwrap_or_default();
+                let link = || if key.parse::<u64>().is_ok() { Link::Item } else { Link::Attribute(key.into()) };
+                self.name(value, link, Hold::Reference);
+            }
+        } else {
+            let hold = if name.ends_with("_hooks") { Hold::Hook } else { Hold::Reference };
+            self.name(value, || Link::Attribute(name.into()), hold);
+        }
+    }
+
+    fn has_unnamed_objects(&self) -> bool {
+        self.unnamed().any(|child| self.graph.object(child).is_some())
+    }
+}
+
+impl Namer {
+    /// Asking an instance for its `__dict__` can make one, so the names that its type has shown are tried first.
+    pub(super) fn name_attributes(&mut self, naming: &mut Naming) {
+        let (api, object) = (naming.graph.api, naming.object);
+        if !naming.has_unnamed_objects() {
+            return;
+        }
+        // SAFETY: a name with no descriptor on the type is looked up without running any code.
+        unsafe {
+            let class = object.class();
+            let is_small = api.layout.minor >= 11 && naming.graph.edges(naming.id).len() <= 2 * RECORD_FIELDS;
+            let before = (naming.steps.len(), naming.named.clone());
+            for &name in self.attributes.get(&class).filter(|_| is_small).into_iter().flatten() {
+                let value = (api.PyObject_GenericGetAttr)(object, name);
+                naming.attribute(&naming.text(name).unwrap_or_default(), value);
+                (api.Py_DecRef)(value);
+                (api.PyErr_Clear)();
+            }
+            if !naming.has_unnamed_objects() {
+                return;
+            }
+            naming.steps.truncate(before.0);
+            naming.named = before.1;
+            let dict = (api.PyObject_GenericGetDict)(object, 0);
+            (api.PyErr_Clear)();
+            self.name_entries(naming, dict);
+            if !dict.is_null() && dict.length() <= 2 * RECORD_FIELDS {
+                let is_plain = |&name: &Object| {
+                    let on_type = (name.class() == api.PyUnicode_Type).then(|| (api._PyType_Lookup)(class, name));
+                    on_type.is_some_and(|found| found.is_null() || found.class().field::<usize>(class::DESCRIPTOR_GET) == 0)
+                };
+                let names = naming.entries(dict).into_iter().map(|(name, _)| name);
+                self.attributes.insert(class, names.filter(is_plain).collect());
+            }
+            (api.Py_DecRef)(dict);
+        }
+    }
+
+    pub(super) fn name_entries(&mut self, naming: &mut Naming, dict: Object) {
+        if dict.is_null() {
+            return;
+        }
+        naming.skip(dict);
+        let entries: Vec<_> =
+            naming.entries(dict).into_iter().filter_map(|(key, value)| Some((naming.text(key)?, value))).collect();
+        // SAFETY: only an `int` is converted.
+        let number = |value: Object| unsafe {
+            (value.class().type_name() == "int").then(|| (naming.graph.api.PyLong_AsLongLong)(value))
+        };
+        let capacity = entries
+            .iter()
+            .filter(|(name, _)| CAPACITY_NAMES.contains(&name.as_str()))
+            .find_map(|&(_, value)| number(value));
+        // With several collections, nothing says which of them the limit is for.
+        let collections: Vec<_> = entries
+            .iter()
+            .filter_map(|&(_, value)| naming.wanted(value))
+            .filter(|&id| naming.graph.length(id).is_some())
+            .collect();
+        let lengths: FxHashSet<_> = collections.iter().map(|&id| naming.graph.length(id)).collect();
+        if let Some(capacity) = capacity.filter(|&capacity| capacity > 0 && lengths.len() == 1) {
+            self.capacities.extend(collections.into_iter().map(|id| (id, capacity as u64)));
+        }
+        entries.iter().for_each(|(name, value)| naming.attribute(name, *value));
+    }
+
+    /// A `threading.local` keeps a dict of each thread's dict.
+    pub(super) fn name_thread_locals(&mut self, naming: &mut Naming) {
+        let children = Vec::from_iter(naming.unnamed().filter_map(|child| naming.graph.object(child)));
+        for by_thread in children {
+            if naming.is_dict(by_thread) {
+                naming.skip(by_thread);
+                for (_, dict) in naming.entries(by_thread) {
+                    if naming.is_dict(dict) {
+                        self.name_entries(naming, dict);
+                    }
+                }
+            }
+        }
+    }
+}

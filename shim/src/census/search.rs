@@ -1,0 +1,111 @@
+//! How far a census searches. Its unsafe functions need what `census::take` does.
+
+use super::graph::{Graph, NodeId};
+use super::roots::{self, Root, Tier};
+use super::targets::Targets;
+use super::{Scope, holders, keepers, model, number, paths, unreachable};
+use crate::cpython::api::Api;
+use crate::cpython::call_helper;
+use crate::cpython::object::Object;
+use crate::recorder::{self, censuses::Findings};
+use crate::sys::clock::{self, MILLISECOND};
+use crate::sys::{self, headroom};
+use leakline_trace::Census;
+use leakline_trace::training::{Model, Occasion};
+
+/// The walk gets this much processor time, and the naming of what it found half as much. On the
+/// wall clock, a busy machine would change the answer.
+const WALK_TIME: u64 = 600 * MILLISECOND;
+/// Listing a larger heap's objects would take longer than the census may.
+const MAX_LISTED_BLOCKS: i64 = 5_000_000;
+
+unsafe fn begin(api: &'static Api) -> Option<Graph> {
+    let targets = recorder::with(|recorder| (!headroom::is_tight()).then(|| Targets::of(&recorder.ledger)))??;
+    // SAFETY: the caller's promise.
+    Some(unsafe { Graph::new(api, targets, clock::on_this_thread() + WALK_TIME) })
+}
+
+fn describe_model(graph: &mut Graph, roots: &[Root], occasion: Occasion) -> Option<Model> {
+    let peak_times = recorder::with(|recorder| recorder.ledger.accounts.peak_times())?;
+    model::describe(graph, roots, occasion, &peak_times)
+}
+
+fn conclude(mut graph: Graph, roots: &[Root], scope: Scope) -> Findings {
+    graph.deadline = clock::on_this_thread() + WALK_TIME / 2;
+    let paths = paths::walk(&mut graph, roots);
+    let chosen = holders::choose(&paths);
+    let holders = chosen.iter().map(|&id| holders::describe(&graph, &paths, id)).collect();
+    let census = Census { partial: graph.partial, holders, ..Census::default() };
+    graph.deadline = clock::on_this_thread() + WALK_TIME / 4;
+    let keepers = keepers::find(&mut graph, &paths, &chosen);
+    let model = (scope != Scope::Growth).then(|| describe_model(&mut graph, roots, Occasion::Census)).flatten();
+    Findings { census, keepers, model, own_files: graph.own_files }
+}
+
+/// Follows the very long containers that have grown since the last census, then new ones, then the rest. A
+/// search for growth stops as soon as all that grows has an owner.
+fn expand_long_containers(graph: &mut Graph, scope: Scope) {
+    let measure = |graph: &Graph, id: NodeId| (graph.nodes[id as usize].address.0, graph.length(id).unwrap_or(0));
+    let lengths = graph.postponed.iter().map(|&id| measure(graph, id)).collect();
+    let before = recorder::with(|recorder| std::mem::replace(&mut recorder.attention.long_containers, lengths));
+    let has_grown = |graph: &Graph, id| {
+        let (address, length) = measure(graph, id);
+        Some(length > *before.as_ref()?.get(&address)?)
+    };
+    graph.expand_postponed(|graph, id| has_grown(graph, id) == Some(true));
+    for state in [None, Some(false)] {
+        let is_explained = |unowned: Vec<_>| recorder::with(|recorder| !recorder.attention.any_climbs(&unowned));
+        if graph.postponed.is_empty() || scope == Scope::Growth && is_explained(graph.unowned_accounts()) == Some(true) {
+            break;
+        }
+        graph.expand_postponed(|graph, id| has_grown(graph, id) == state);
+    }
+    graph.drop_postponed();
+}
+
+pub unsafe fn for_holders(api: &'static Api, scope: Scope, widened: &mut Option<u64>) -> Option<Findings> {
+    if scope != Scope::Everything {
+        // SAFETY: the caller's promise.
+        let mut graph = unsafe { begin(api) }.filter(|graph| graph.targets.are_worth_a_search())?;
+        let roots = roots::find(&mut graph, &[Tier::User, Tier::LibraryFrame]);
+        expand_long_containers(&mut graph, scope);
+        let unowned = graph.unowned_accounts();
+        let look_further = recorder::with(|recorder| recorder.attention.wants_wider_search(&unowned));
+        if graph.partial || scope == Scope::Own || look_further != Some(true) {
+            return Some(conclude(graph, &roots, scope));
+        }
+        *widened = Some(clock::now());
+    }
+    // SAFETY: the caller's promise. The list is made before the walk begins, because an audit hook could run
+    // Python code during that call; it keeps its items alive until it is released.
+    unsafe {
+        let can_list = !headroom::is_tight() && number(api, "count_blocks") < MAX_LISTED_BLOCKS;
+        let list = if can_list { call_helper(api, "get_objects") } else { Object::NULL };
+        (api.PyErr_Clear)();
+        // Contained, so that the list is released whatever happens.
+        let findings = sys::contain(|| {
+            let mut graph = begin(api)?;
+            let mut roots = roots::find(&mut graph, &[Tier::User, Tier::LibraryFrame, Tier::LibraryModule]);
+            expand_long_containers(&mut graph, Scope::Everything);
+            graph.partial |= list.is_null();
+            if !graph.partial {
+                roots.extend(unreachable::find(&mut graph, list.list_items()));
+            }
+            Some(conclude(graph, &roots, scope))
+        });
+        (api.Py_DecRef)(list);
+        findings.flatten()
+    }
+}
+
+/// No model lies in a container of thousands of items, so those are left out.
+pub unsafe fn for_model(api: &'static Api, occasion: Occasion, outputs: Object) -> Option<Model> {
+    // SAFETY: the caller's promise.
+    let mut graph = unsafe { begin(api) }?;
+    let roots = roots::find(&mut graph, &[Tier::User, Tier::LibraryFrame]);
+    if let Some(outputs) = outputs.non_null() {
+        graph.add(outputs);
+        graph.expand();
+    }
+    describe_model(&mut graph, &roots, occasion)
+}

@@ -1,0 +1,121 @@
+//! Follows references breadth first. Very long containers come last, so that a dataset cannot hide a leak beside it.
+
+use super::classes::Kind;
+use super::graph::{Graph, NodeId, Owned, What};
+use super::memory::Address;
+use crate::arch::prefetch;
+use crate::cpython::layout::class;
+use crate::cpython::object::Object;
+use std::ffi::c_int;
+
+const MAX_NODES: usize = 2_000_000;
+/// One huge container must not use up the time that all the others need.
+pub const MAX_CHILDREN: usize = 250_000;
+/// Longer containers are postponed.
+const VERY_LONG: usize = 2048;
+/// This many of a postponed container's references are followed at once.
+const PROBED: usize = 64;
+
+struct Referents<'a> {
+    found: &'a mut Vec<Object>,
+    most: usize,
+}
+
+impl Graph {
+    /// Follows everything added so far, but for the bulk of very long containers.
+    pub fn expand(&mut self) {
+        let mut children = Vec::new();
+        while self.expanded < self.nodes.len() {
+            if self.is_late(self.expanded) || self.nodes.len() > MAX_NODES {
+                self.partial = true;
+                return;
+            }
+            let id = self.expanded as NodeId;
+            let is_very_long = self.length(id) > Some(VERY_LONG);
+            self.postponed.extend(is_very_long.then_some(id));
+            self.expand_node(id, if is_very_long { PROBED } else { MAX_CHILDREN }, &mut children);
+            self.expanded += 1;
+        }
+    }
+
+    /// Follows the postponed containers that `is_chosen` accepts, shortest first, and all those found inside them.
+    pub fn expand_postponed(&mut self, is_chosen: impl Fn(&Graph, NodeId) -> bool) {
+        let (mut chosen, rest): (Vec<_>, Vec<_>) = self.postponed.iter().partition(|&&id| is_chosen(self, id));
+        chosen.sort_by_key(|&id| std::cmp::Reverse(self.length(id)));
+        self.postponed = chosen;
+        while let Some(id) = self.postponed.pop().filter(|_| !self.is_late(0)) {
+            self.expand_node(id, MAX_CHILDREN, &mut Vec::new());
+            self.expand();
+        }
+        self.postponed = rest;
+    }
+
+    /// Forgets the probed items of those that are still postponed, as a part would be taken for the whole.
+    pub fn drop_postponed(&mut self) {
+        for id in std::mem::take(&mut self.postponed) {
+            self.nodes[id as usize].edges = 0..0;
+        }
+    }
+
+    fn expand_node(&mut self, id: NodeId, most: usize, children: &mut Vec<Object>) {
+        let (edges, owned) = (self.edges.len() as u32, self.owned.len() as u32);
+        let address = self.nodes[id as usize].address;
+        match self.what(id) {
+            What::Python(_) => self.expand_object(Object::at(address.0), most, children),
+            What::Tensor => self.expand_tensor(address),
+            What::GraphNode => self.expand_graph_node(address),
+        }
+        let node = &mut self.nodes[id as usize];
+        (node.edges, node.owned) = (edges..self.edges.len() as u32, owned..self.owned.len() as u32);
+    }
+
+    /// Up to `most` of what the garbage collector would see the object refer to.
+    pub fn referents(&self, object: Object, most: usize, found: &mut Vec<Object>) {
+        extern "C" fn visit(child: Object, into: &mut Referents) -> c_int {
+            // Each child's type is read next, and is seldom in cache.
+            prefetch::for_reading(child.address());
+            into.found.push(child);
+            (into.found.len() >= into.most).into()
+        }
+        type Traverse =
+            unsafe extern "C" fn(Object, extern "C" fn(Object, &mut Referents) -> c_int, &mut Referents) -> c_int;
+        // SAFETY: see `Graph::new`. These are the collector's own calls, under its own conditions.
+        unsafe {
+            let class = object.class();
+            let is_collected = class.field::<Option<unsafe extern "C" fn(Object) -> c_int>>(class::IS_GC);
+            if let Some(traverse) = class.field::<Option<Traverse>>(class::TRAVERSE)
+                && is_collected.is_none_or(|is_collected| is_collected(object) != 0)
+            {
+                traverse(object, visit, &mut Referents { found, most });
+                found.retain(|&child| child != class && !child.is_null());
+            }
+        }
+    }
+
+    fn expand_object(&mut self, object: Object, most: usize, children: &mut Vec<Object>) {
+        let class = self.class(object);
+        children.clear();
+        if class.is_collected {
+            self.referents(object, most, children);
+            self.partial |= children.len() >= MAX_CHILDREN - 1;
+        }
+        self.own(self.targets.of_object(object, if class.is_collected { 32 } else { 0 }), None);
+        for offset in (16..class.payload).step_by(8) {
+            // SAFETY: see `Graph::new`; the offset lies within the instance.
+            let word = Address(unsafe { object.field(offset) });
+            self.owned.extend(self.targets.in_pool_of(word).iter().map(|&target| Owned { target, shape: None }));
+            let buffer = self.targets.of_buffer(word);
+            self.own(buffer.filter(|_| class.kind != Kind::Other || !children.contains(&Object::at(word.0))), None);
+        }
+        match class.kind {
+            Kind::Array => self.expand_array(object, children),
+            Kind::Torch => self.expand_wrapper(object),
+            Kind::Context => self.expand_context(object),
+            _ => {}
+        }
+        for &child in children.iter() {
+            let child = self.add(child);
+            self.edges.extend(child);
+        }
+    }
+}

@@ -1,0 +1,67 @@
+//! Writes what censuses find, and what is learnt afterwards of the statements that store into their keepers.
+
+use super::Recorder;
+use super::stores::Lead;
+use crate::state::config;
+use leakline_trace::keepers::Keeper;
+use leakline_trace::training::{Model, Occasion};
+use leakline_trace::{Census, Record, StackId};
+
+pub struct Findings {
+    pub census: Census,
+    pub keepers: Vec<(Keeper, Lead)>,
+    pub model: Option<Model>,
+    /// The files of the user's modules.
+    pub own_files: Vec<String>,
+}
+
+#[derive(Default)]
+pub struct Censuses {
+    /// The records of the newest census, if the cap left no room for them.
+    pub unwritten: Vec<Record>,
+    /// How many calls of `backward()` have had a census before them.
+    backwards: u32,
+    /// An allocation has been refused, and the next model explains it.
+    pub wants_profile: bool,
+}
+
+impl Recorder {
+    pub fn add_census(&mut self, Findings { census, keepers, model, own_files }: Findings) {
+        let keepers = self.stores.follow_up(keepers, &own_files, &mut self.journal.sources);
+        let time = census.time;
+        self.censuses.unwritten = vec![Record::Keepers(keepers), Record::Census(census)];
+        if self.has_room_for_census() {
+            self.write_census();
+        }
+        model.into_iter().for_each(|model| self.add_model(Model { time, ..model }));
+    }
+
+    fn has_room_for_census(&self) -> bool {
+        self.journal.budget.has(0.3) || config::get().max_size.is_none()
+    }
+
+    pub(super) fn write_census(&mut self) {
+        std::mem::take(&mut self.censuses.unwritten).iter().for_each(|record| self.journal.write(record));
+    }
+
+    /// The profile before the second `backward()` is of one whole turn of the loop.
+    pub fn add_model(&mut self, model: Model) {
+        let is_backward = matches!(model.occasion, Occasion::BeforeBackward(_));
+        self.censuses.backwards += u32::from(is_backward);
+        if !self.has_room_for_census() {
+            return;
+        }
+        self.journal.write(&Record::Model(model));
+        if std::mem::take(&mut self.censuses.wants_profile) || is_backward && self.censuses.backwards <= 2 {
+            let profile = self.ledger.recent.take(&self.ledger.accounts);
+            self.journal.write(&Record::Profile(profile));
+        }
+    }
+
+    #[cold]
+    pub(super) fn stored(&mut self, number: u64, stack: StackId) {
+        if let Some(path) = self.stores.observed(number).filter(|_| stack != StackId::NONE) {
+            self.journal.write(&Record::Stored { path, stack });
+        }
+    }
+}

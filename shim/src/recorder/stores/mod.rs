@@ -1,0 +1,103 @@
+//! Finds the statement that stores into a keeper: by watching its table, and meanwhile by reading the source.
+
+mod inference;
+mod outline;
+
+use super::source::Sources;
+use crate::capture::stores::{self, Table};
+use crate::cpython::api::printable;
+use leakline_trace::keepers::{Keeper, Statement};
+use outline::Outline;
+use rustc_hash::{FxHashMap, FxHashSet};
+
+/// Smaller keepers are not what a report will name.
+const LEAST_ITEMS: u64 = 2;
+const MOST_INFERRED: usize = 12;
+const MOST_LINES: usize = 100_000;
+const MOST_PATHS: usize = 4096;
+
+/// How a statement spells one link of a keeper's path.
+#[derive(Clone, Debug, PartialEq)]
+pub enum Reference {
+    Global { name: String, file: String },
+    /// With its function's file and name, where they are known.
+    Local { name: String, function: Option<(String, String)> },
+    /// With the classes of the object that has it.
+    Attribute { name: String, classes: Vec<String> },
+    /// With its key, if that is a field's name.
+    Subscript(Option<String>),
+}
+
+pub struct Sought {
+    /// Innermost first.
+    pub references: Vec<Reference>,
+    pub is_container: bool,
+}
+
+/// What there is to go on.
+pub struct Lead {
+    pub sought: Sought,
+    pub table: Option<Table>,
+}
+
+#[derive(Default)]
+pub struct Stores {
+    /// The paths of the containers that are watched, by their numbers.
+    watched: FxHashMap<u64, String>,
+    last_number: u64,
+    observed: FxHashSet<String>,
+    /// The source is read once for each path.
+    inferred: FxHashMap<String, Option<Statement>>,
+}
+
+impl Stores {
+    /// Watches the keepers' tables, and gives each keeper the statement that the source suggests.
+    pub fn follow_up(&mut self, found: Vec<(Keeper, Lead)>, own_files: &[String], sources: &mut Sources) -> Vec<Keeper> {
+        if self.observed.len() + self.inferred.len() > MOST_PATHS {
+            (self.observed, self.inferred) = Default::default();
+        }
+        self.watched.clear();
+        let (mut keepers, mut tables, mut outlines, mut room) = (Vec::new(), Vec::new(), None, MOST_INFERRED);
+        for (mut keeper, lead) in found {
+            let is_open = keeper.container.as_ref().is_none_or(|container| container.length >= LEAST_ITEMS)
+                && !self.observed.contains(&keeper.path);
+            if let Some(table) = lead.table.filter(|_| is_open && tables.len() < stores::SLOTS) {
+                self.last_number += 1;
+                self.watched.insert(self.last_number, keeper.path.clone());
+                tables.push((table, self.last_number));
+            }
+            if is_open && room > 0 && !self.inferred.contains_key(&keeper.path) {
+                room -= 1;
+                let outlines = outlines.get_or_insert_with(|| read(own_files, sources));
+                let statement = inference::storing_statement(outlines, &lead.sought);
+                let statement = statement.map(|found| Statement { file: printable(&found.file), ..found });
+                self.inferred.insert(keeper.path.clone(), statement);
+            }
+            keeper.statement = self.inferred.get(&keeper.path).cloned().flatten();
+            keepers.push(keeper);
+        }
+        stores::watch(&tables);
+        keepers
+    }
+
+    /// The path of the container with this number, which needs no more watching.
+    pub fn observed(&mut self, number: u64) -> Option<String> {
+        let path = self.watched.remove(&number)?;
+        self.observed.insert(path.clone());
+        Some(path)
+    }
+}
+
+/// Nothing if any of the source is missing or too long, as the storing statement could be there.
+fn read(own_files: &[String], sources: &mut Sources) -> Vec<Outline> {
+    let mut files = Vec::from_iter(own_files.iter().filter(|file| file.ends_with(".py")).chain(sources.given()).cloned());
+    files.sort();
+    files.dedup();
+    let mut lines = 0;
+    let outline = |file: &String| {
+        let text = sources.unchanged(file)?;
+        lines += text.len();
+        (lines <= MOST_LINES).then(|| Outline::of(file, text))
+    };
+    files.iter().map(outline).collect::<Option<_>>().unwrap_or_default()
+}

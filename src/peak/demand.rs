@@ -1,0 +1,180 @@
+//! What a whole step needs, as a sum of parts that remedies can change one at a time. Parts that the run has
+//! shown are measured; those that it died before are foreseen.
+
+use super::activations::Saved;
+use super::optimizers::{copies_of_state, has, steps_all_at_once};
+use super::roles::Split;
+use super::training::{Survey, Training};
+use super::{Phase, total};
+use leakline_trace::training::{Optimizer, Share};
+use leakline_trace::{Account, Bytes, Space};
+
+/// In bytes.
+#[derive(Clone, Default)]
+pub(crate) struct Demand {
+    /// Workspaces, inputs and whatever else has no role.
+    pub base: f64,
+    /// Parameters and buffers, the part of them in `float32`, and the part that is trained.
+    pub weights: f64,
+    pub full_precision: f64,
+    pub gradients: f64,
+    pub largest_trained: f64,
+    pub state: f64,
+    /// What the optimizer's step takes besides.
+    pub stepping: f64,
+    /// Saved for backward, and in proportion to the batch.
+    pub activations: f64,
+    pub weight_copies: f64,
+    pub largest_activation: f64,
+    /// The model's outputs, which variables keep through the step.
+    pub outputs: f64,
+    /// What forward takes besides at its highest, and backward at its start and at its end.
+    pub forward_extra: f64,
+    pub early_extra: f64,
+    pub late_extra: f64,
+    /// The share of the gradients that is alive in forward, and as backward begins.
+    pub kept_in_forward: f64,
+    pub kept_in_backward: f64,
+    /// The highest point of an evaluation that has been seen whole, or of set-up.
+    pub elsewhere: f64,
+    pub batch: Option<u64>,
+    pub optimizer: Option<Optimizer>,
+    /// The repeated layers with the most activations.
+    pub repeated: Option<Repeated>,
+    /// It is an evaluation, and `kept_in_forward` and `state` are as they stand.
+    pub is_evaluation: bool,
+    pub is_lower_bound: bool,
+}
+
+#[derive(Clone)]
+pub(crate) struct Repeated {
+    pub name: String,
+    pub instances: f64,
+    pub activations: f64,
+    /// What one of them is given.
+    pub input: f64,
+}
+
+impl Demand {
+    pub fn lasting(&self) -> f64 {
+        self.base + self.weights + self.state
+    }
+
+    fn forward(&self) -> f64 {
+        self.lasting() + self.gradients * self.kept_in_forward + self.activations + self.weight_copies + self.outputs + self.forward_extra
+    }
+
+    fn early_backward(&self) -> f64 {
+        self.lasting() + self.gradients * self.kept_in_backward + self.activations + self.weight_copies + self.outputs + self.early_extra
+    }
+
+    fn late_backward(&self) -> f64 {
+        self.lasting() + self.gradients + self.outputs + self.late_extra
+    }
+
+    fn step(&self) -> f64 {
+        self.lasting() + self.gradients + self.outputs + self.stepping
+    }
+
+    pub fn peak(&self) -> Bytes {
+        let training = self.early_backward().max(self.late_backward()).max(self.step());
+        self.forward().max(if self.is_evaluation { 0.0 } else { training }).max(self.elsewhere) as Bytes
+    }
+}
+
+impl Training<'_> {
+    /// `refused` is the request that ended the run at this moment. None if there is no model to reason about.
+    pub(crate) fn demand(&self, split: &Split, refused: Option<(Account, Bytes)>) -> Option<Demand> {
+        let (space, roles, reference) = (split.space, split.roles, self.reference(split)?);
+        let here = |survey: &Survey, figure: fn(&Share) -> Bytes| survey.sum(space, figure) as f64;
+        let most = |figure: fn(&Share) -> Bytes| self.surveys.iter().map(|survey| here(survey, figure)).fold(0.0, f64::max);
+        let weights = || reference.model.layers.iter().flat_map(|layer| &layer.weights).filter(|own| own.pool.space() == space);
+        let trained = |optimizer: &Optimizer| total(optimizer.trainable.iter().filter(|own| own.0.space() == space).map(|own| own.1)) as f64;
+        let optimizers = &reference.model.optimizers;
+        let optimizer = optimizers.iter().max_by(|a, b| trained(a).total_cmp(&trained(b))).filter(|own| trained(own) > 0.0);
+        let backwards = Vec::from_iter(self.surveys.iter().filter(|survey| survey.is_before_backward() && survey.model.time <= split.time.max(refused.map_or(u64::MAX, |_| 0))));
+        let (has_stepped, has_gradients) = (backwards.len() > 1 && most(|share| share.roles.optimizer) > 0.0 || refused.is_none(), self.surveys.iter().any(Survey::is_after_backward));
+        let died_in = refused.and(split.phase);
+        let is_evaluation = split.phase == Some(Phase::Evaluation);
+        if roles.parameters == 0 || refused.is_some() && split.phase.is_none() && backwards.is_empty() {
+            return None;
+        }
+
+        let in_forward = split.exact.filter(|_| matches!(died_in, Some(Phase::Forward | Phase::Evaluation)));
+        let fullest = backwards.iter().copied().max_by_key(|survey| survey.sum(space, |share| share.roles.saved));
+        let (saved, is_foreseen) = match (in_forward, refused) {
+            (Some(survey), Some(refused)) => self.saved_by_the_end(survey, fullest, refused),
+            _ if is_evaluation => (Vec::from_iter(split.accounts.iter().map(|&(account, own)| Saved { account, bytes: own.activations as f64, largest: 0.0 })), false),
+            _ => (Vec::from_iter(fullest.into_iter().flat_map(|survey| survey.in_space(space)).map(Saved::of)), false),
+        };
+        let (activations, largest) = (saved.iter().map(|own| own.bytes).sum::<f64>(), saved.iter().map(|own| own.largest).fold(0.0, f64::max));
+        let gradients = if has_gradients { most(|share| share.roles.gradients) } else { total(weights().map(|own| own.trainable)) as f64 };
+        let kept = |bytes: f64| (bytes / gradients.max(1.0)).min(1.0);
+        let foreseen_state: f64 = optimizers.iter().map(|own| trained(own) * copies_of_state(own).unwrap_or(2.0)).sum();
+        let largest_trained = weights().map(|own| own.largest_trainable).max().unwrap_or(0) as f64;
+        let outputs = |(account, own): &(Account, super::Roles)| {
+            let is_output = own.activations == 0 && self.phase_of(*account) == Some(Phase::Forward) && own.other as f64 >= largest / 4.0;
+            if is_output && largest > 0.0 { own.other } else { 0 }
+        };
+        let outputs = total(split.accounts.iter().map(outputs)) as f64;
+        let kept_in_backward = backwards.iter().map(|survey| kept(here(survey, |share| share.roles.gradients))).fold(0.0, f64::max);
+        let mut demand = Demand {
+            base: roles.other as f64 - outputs,
+            weights: roles.parameters.saturating_add(roles.buffers) as f64,
+            full_precision: total(weights().map(|own| own.full_precision)) as f64,
+            gradients,
+            largest_trained,
+            state: if has_stepped || is_evaluation { most(|share| share.roles.optimizer) } else { foreseen_state },
+            stepping: optimizer.map_or(0.0, |own| match () {
+                _ if steps_all_at_once(own, space) => trained(own),
+                _ if has(&own.enabled, "fused") || own.class == "SGD" => 0.0,
+                _ => 2.0 * largest_trained,
+            }),
+            activations,
+            weight_copies: in_forward.into_iter().chain(fullest).map(|survey| here(survey, |share| share.weight_copies)).fold(0.0, f64::max),
+            largest_activation: largest,
+            outputs,
+            forward_extra: largest,
+            early_extra: 2.0 * largest,
+            late_extra: largest_trained * kept_in_backward + largest,
+            kept_in_forward: if in_forward.is_some() || is_evaluation { kept(roles.gradients as f64) } else { kept_in_backward },
+            kept_in_backward,
+            elsewhere: 0.0,
+            batch: in_forward.into_iter().chain(fullest).find_map(|survey| survey.model.batch),
+            optimizer: optimizer.cloned(),
+            repeated: self.repeated(&saved, reference),
+            is_evaluation,
+            is_lower_bound: is_foreseen || !has_stepped && optimizer.is_some_and(|own| copies_of_state(own).is_none()),
+        };
+        let in_use = total(roles.named().map(|(_, bytes)| bytes)).saturating_add(refused.map_or(0, |refused| refused.1));
+        self.calibrate(&mut demand, space, died_in, in_use as f64);
+        Some(demand)
+    }
+
+    /// Replaces estimates by what each phase was seen to take. A refused request shows that its phase needs at least that.
+    fn calibrate(&self, demand: &mut Demand, space: Space, died_in: Option<Phase>, in_use: f64) {
+        let peaks = self.phase_peaks(space);
+        // With the excess, the phase's sum comes to what was seen.
+        let excess = |phase: Phase, sum: f64| match (died_in, peaks.get(&phase)) {
+            (Some(last), _) if last == phase => (in_use - sum).max(0.0),
+            (None, Some(&seen)) => seen as f64 - sum,
+            _ => 0.0,
+        };
+        let own_forward = if demand.is_evaluation { Phase::Evaluation } else { Phase::Forward };
+        // Gradients that are cleared only after forward are gone by the census before backward.
+        if excess(own_forward, demand.forward()) > 0.9 * demand.gradients * (1.0 - demand.kept_in_forward) - demand.forward_extra && died_in.is_none() && demand.gradients > 2.0 * demand.forward_extra {
+            demand.kept_in_forward = 1.0;
+        }
+        demand.forward_extra = (demand.forward_extra + excess(own_forward, demand.forward())).max(0.0);
+        if demand.is_evaluation {
+            let training = peaks.iter().filter(|(phase, _)| **phase != Phase::Evaluation);
+            demand.elsewhere = training.map(|(_, &peak)| peak as f64).fold(0.0, f64::max);
+            return;
+        }
+        let (early, late) = (excess(Phase::Backward, demand.early_backward()), excess(Phase::Backward, demand.late_backward()));
+        let is_early = demand.early_backward() >= demand.late_backward();
+        demand.early_extra = (demand.early_extra + if is_early { early } else { early.min(0.0) }).max(0.0);
+        demand.late_extra = (demand.late_extra + if is_early { late.min(0.0) } else { late }).max(0.0);
+        demand.stepping = (demand.stepping + excess(Phase::Optimizer, demand.step())).max(0.0);
+    }
+}

@@ -1,0 +1,198 @@
+//! The changes that would lower a step's demand, each with the peak that it would leave.
+
+use super::demand::Demand;
+use super::optimizers::steps_all_at_once;
+use super::remedy::{Remedy, RemedyKind::*};
+use leakline_trace::{Bytes, Space};
+
+/// The share of the weights that adapters such as LoRA's leave to train.
+const ADAPTERS: f64 = 0.01;
+/// A change that saves less than this share of the peak is not worth naming.
+const LEAST_SAVING: f64 = 0.02;
+
+/// What PyTorch reserves for so many bytes of tensors: it rounds its segments up, and cannot fill them all.
+pub(crate) fn with_margin(tensors: Bytes) -> Bytes {
+    tensors.saturating_add(tensors / 10).saturating_add(32 << 20)
+}
+
+/// What a peak has to fit in.
+#[derive(Clone, Copy)]
+pub(crate) enum Room {
+    /// Of tensors alone.
+    Tensors(Bytes),
+    /// Of PyTorch's allocator on a device.
+    Reserved(Bytes),
+}
+
+impl Room {
+    pub fn holds(self, peak: Bytes) -> bool {
+        match self {
+            Room::Tensors(room) => peak <= room,
+            Room::Reserved(room) => with_margin(peak) <= room,
+        }
+    }
+}
+
+impl Demand {
+    fn with_batch(&self, share: f64) -> Demand {
+        let mut less = self.clone();
+        for part in [&mut less.activations, &mut less.outputs, &mut less.forward_extra, &mut less.early_extra] {
+            *part *= share;
+        }
+        less.late_extra = (self.late_extra - self.largest_activation * (1.0 - share)).max(self.late_extra * share);
+        less
+    }
+
+    /// Halves it until the step fits, as far as that goes.
+    fn smaller_batch(&self, room: Room) -> Option<Remedy> {
+        let Some(batch) = self.batch else {
+            return Some(Remedy::new(SmallerBatch, "halve the batch".to_owned(), self.with_batch(0.5).peak()));
+        };
+        let peak = |size: u64| self.with_batch(size as f64 / batch as f64).peak();
+        let sizes = std::iter::successors(Some(batch / 2), |size| Some(size / 2)).take_while(|&size| size > 0);
+        let size = sizes.clone().find(|&size| room.holds(peak(size))).or(sizes.last())?;
+        let advice = format!("use a batch of {size} in place of {batch}");
+        Some(Remedy { count: Some(size), ..Remedy::new(SmallerBatch, advice, peak(size)) })
+    }
+
+    /// Only each layer's input stays, and backward works one layer out again at a time.
+    fn checkpointing(&self) -> Option<Remedy> {
+        let layers = self.repeated.as_ref()?;
+        let (one, inputs) = (layers.activations / layers.instances, layers.input * layers.instances);
+        let outside = self.activations - layers.activations;
+        let less = Demand {
+            activations: outside + inputs,
+            early_extra: self.early_extra.max(one + self.early_extra.min(one) - outside),
+            forward_extra: self.forward_extra.max(one - outside),
+            late_extra: self.late_extra + one,
+            ..self.clone()
+        };
+        let advice = format!("run each of the {} layers {} through torch.utils.checkpoint", layers.instances, layers.name);
+        Some(Remedy { target: Some(layers.name.clone()), ..Remedy::new(Checkpointing, advice, less.peak()) })
+    }
+
+    /// It changes no result, so it is tried first.
+    fn fused_step(&self, space: Space) -> Option<Remedy> {
+        let optimizer = self.optimizer.as_ref().filter(|own| steps_all_at_once(own, space))?;
+        let (setting, stepping) = match optimizer.class.as_str() {
+            "Adam" | "AdamW" | "SGD" => ("fused=True", 0.0),
+            _ => ("foreach=False", 2.0 * self.largest_trained),
+        };
+        let advice = format!("give {} {setting}, so that its step needs no copy of the weights", optimizer.class);
+        Some(Remedy { target: Some(setting.to_owned()), ..Remedy::new(SmallerOptimizer, advice, Demand { stepping, ..self.clone() }.peak()) })
+    }
+
+    fn smaller_optimizer(&self) -> Option<Remedy> {
+        let class = &self.optimizer.as_ref().filter(|_| self.state > 0.0)?.class;
+        let less = Demand { state: 0.0, stepping: 2.0 * self.largest_trained, ..self.clone() };
+        let advice = format!("use Adafactor, which keeps next to no state, in place of {class}");
+        Some(Remedy { target: Some("Adafactor".to_owned()), ..Remedy::new(SmallerOptimizer, advice, less.peak()) })
+    }
+
+    fn lower_precision(&self) -> Option<Remedy> {
+        let share = 1.0 - self.full_precision / self.weights / 2.0;
+        // Under autocast the activations are halved already, and the copies of the weights go.
+        let mut less = self.with_batch(if self.weight_copies > 0.0 { 1.0 } else { share });
+        for part in [&mut less.weights, &mut less.gradients, &mut less.state, &mut less.stepping, &mut less.elsewhere] {
+            *part *= share;
+        }
+        less.weight_copies = 0.0;
+        let advice = "keep the model in bfloat16: model.to(torch.bfloat16)".to_owned();
+        (self.full_precision > self.weights / 2.0).then(|| Remedy::new(LowerPrecision, advice, less.peak()))
+    }
+
+    fn fewer_trainable(&self) -> Option<Remedy> {
+        let mut less = self.clone();
+        for part in [&mut less.gradients, &mut less.state, &mut less.stepping] {
+            *part *= ADAPTERS;
+        }
+        let advice = "freeze most weights, or train adapters such as LoRA".to_owned();
+        (self.gradients > self.weights / 4.0).then(|| Remedy::new(FewerTrainable, advice, less.peak()))
+    }
+
+    fn shard(&self, room: Room) -> Option<Remedy> {
+        let peak = |devices: u64| {
+            let mut less = self.clone();
+            for part in [&mut less.weights, &mut less.gradients, &mut less.state, &mut less.stepping] {
+                *part /= devices as f64;
+            }
+            less.peak()
+        };
+        let devices = [2, 4, 8].into_iter().find(|&devices| room.holds(peak(devices))).unwrap_or(8);
+        let advice = format!("shard weights, gradients and optimizer state over {devices} devices with FSDP");
+        // Each device also gathers the layers that are running.
+        Some(Remedy { at_least: true, count: Some(devices), ..Remedy::new(Shard, advice, peak(devices)) })
+    }
+
+    /// An operation then needs only its input and its output, beside the smaller input of its layer.
+    fn no_grad(&self) -> Option<Remedy> {
+        let input = self.repeated.as_ref().map_or(0.0, |layers| layers.input);
+        let less = Demand { activations: 0.0, forward_extra: 2.0 * self.largest_activation + input, ..self.clone() };
+        let advice = "run this evaluation under torch.no_grad(): it saves activations that no backward() will use".to_owned();
+        (self.activations > 0.0).then(|| Remedy::new(NoGrad, advice, less.peak()))
+    }
+
+    /// In order of how little they change what the program computes.
+    pub(crate) fn remedies(&self, space: Space, room: Room) -> Vec<Remedy> {
+        let all = match self.is_evaluation {
+            true => vec![self.no_grad(), self.smaller_batch(room), self.lower_precision()],
+            false => vec![
+                self.fused_step(space),
+                self.smaller_batch(room),
+                self.checkpointing(),
+                self.smaller_optimizer(),
+                self.lower_precision(),
+                self.fewer_trainable(),
+                self.shard(room).filter(|_| space.is_device()),
+            ],
+        };
+        let helps = |remedy: &Remedy| remedy.predicted_peak_bytes < Some((self.peak() as f64 * (1.0 - LEAST_SAVING)) as Bytes);
+        let finish = |remedy: Remedy| Remedy {
+            fits: remedy.predicted_peak_bytes.map(|peak| room.holds(peak)),
+            at_least: remedy.at_least || self.is_lower_bound,
+            ..remedy
+        };
+        all.into_iter().flatten().filter(helps).map(finish).collect()
+    }
+}
+
+/// Those that fit stay in their order; the others follow, the nearest to fitting first.
+pub(crate) fn best_first(remedies: &mut [Remedy]) {
+    remedies.sort_by_key(|remedy| remedy.predicted_peak_bytes.filter(|_| remedy.fits == Some(false)));
+}
+
+#[cfg(test)]
+mod tests {
+    use super::super::demand::Repeated;
+    use super::*;
+
+    fn best(demand: &Demand, room: Bytes) -> Remedy {
+        let mut remedies = demand.remedies(Space::Cuda(0), Room::Tensors(room));
+        best_first(&mut remedies);
+        remedies.remove(0)
+    }
+
+    #[test]
+    fn the_batch_is_halved_no_further_than_it_must_be() {
+        let demand = Demand { weights: 100.0, activations: 800.0, batch: Some(32), ..Demand::default() };
+        let remedy = best(&demand, 350);
+        assert_eq!((remedy.kind, remedy.count, remedy.predicted_peak_bytes), (SmallerBatch, Some(8), Some(300)));
+    }
+
+    #[test]
+    fn a_batch_of_one_is_checkpointed() {
+        let repeated = Some(Repeated { name: "model.*".to_owned(), instances: 10.0, activations: 800.0, input: 8.0 });
+        let demand = Demand { weights: 100.0, activations: 800.0, batch: Some(1), repeated, ..Demand::default() };
+        let remedy = best(&demand, 350);
+        assert_eq!((remedy.kind, remedy.predicted_peak_bytes), (Checkpointing, Some(100 + 80 + 80)));
+    }
+
+    #[test]
+    fn the_batch_is_not_blamed_for_the_optimizer() {
+        let optimizer = Some(leakline_trace::training::Optimizer { class: "AdamW".to_owned(), ..Default::default() });
+        let state = Demand { weights: 100.0, gradients: 100.0, state: 200.0, stepping: 100.0, ..Demand::default() };
+        let demand = Demand { activations: 20.0, batch: Some(32), optimizer, ..state };
+        assert_eq!(best(&demand, 450).target.as_deref(), Some("fused=True"));
+        assert_eq!(best(&demand, 300).target.as_deref(), Some("Adafactor"));
+    }
+}

@@ -1,0 +1,49 @@
+//! A library such as JAX or Arrow keeps its memory where no census can see it. The holder is then inferred:
+//! a container whose number of that library's objects rises in step with the bytes.
+
+use super::keeping::Keeping;
+use super::model::{Finding, Holder};
+use crate::growth::blame::Growing;
+use crate::growth::holders::Holding;
+use crate::replay::keepers::{Kept, Sighting};
+use crate::thresholds::{ALIKE, FEW};
+use leakline_trace::Nanos;
+
+/// The folder of the installed package, or else of the library. A wheel keeps what it links to in `NAME.libs`.
+fn package(path: &str) -> &str {
+    match path.rsplit_once("-packages/") {
+        Some((_, inside)) => inside.split(['/', '.']).next().unwrap_or(inside),
+        None => path.rsplit_once('/').map_or(path, |(folder, _)| folder),
+    }
+}
+
+/// The sighting with most objects, if the bytes for each have been alike throughout.
+fn in_step<'a>(kept: &'a Kept, growing: &Growing) -> Option<&'a Sighting> {
+    let most = kept.sightings.iter().rev().max_by_key(|seen| seen.wrappers).filter(|seen| seen.wrappers >= FEW as u64)?;
+    let (first, bytes) = (&kept.sightings[0], growing.floor_at(most.time));
+    let (more_objects, more_bytes) = ((most.wrappers - first.wrappers) as f64, bytes - growing.floor_at(first.time));
+    let is_alike = (1.0 / ALIKE..ALIKE).contains(&(more_bytes / more_objects / (bytes / most.wrappers as f64)));
+    (is_alike || kept.sightings.len() == 1).then_some(most)
+}
+
+/// With the time of its census.
+pub(super) fn holder(keeping: Keeping, finding: &Finding, growing: &Growing) -> Option<(Holder, Nanos)> {
+    let libraries = Vec::from_iter(keeping.sites.libraries(finding.main_stack));
+    let is_related = |library: &str| {
+        let folder = library.rsplit_once('/').map_or(library, |(folder, _)| folder);
+        libraries.iter().any(|other| package(other) == package(library) || other.starts_with(folder))
+    };
+    let candidates = keeping.process.keepers.all.iter().filter(|kept| !kept.is_weak).filter_map(|kept| {
+        let (wraps, path) = kept.wraps.as_ref().filter(|(wraps, _)| is_related(&wraps.library))?;
+        let seen = in_step(kept, growing).filter(|seen| seen.length() >= FEW as u64)?;
+        Some((kept, seen, wraps, path))
+    });
+    let (kept, seen, wraps, path) = candidates.max_by_key(|(kept, seen, ..)| {
+        (seen.length() > kept.sightings[0].length(), seen.wrappers, std::cmp::Reverse(kept.path.len()))
+    })?;
+    let bytes = (growing.floor_at(seen.time) as u64).min(finding.live_bytes);
+    let mut holder = Holder::from(Holding { path: path.clone(), bytes, count: seen.wrappers, ..Holding::default() });
+    keeping.complete(&mut holder, kept, seen.time);
+    (holder.frees_bytes, holder.inferred_from) = (Some(bytes), Some(wraps.class.clone()));
+    Some((holder, seen.time))
+}
