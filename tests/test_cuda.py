@@ -238,7 +238,7 @@ def test_sleep_takes_the_memory_from_under_live_tensors(gpu):
 def test_imported_handles_and_pools_on_the_host(gpu):
     run = gpu.run(gpu.compile("cuda_sharing.c", "-lcuda"))
     held = run.live("held")
-    assert [site["bytes"] for site in live_sites(held, "cuda:0")] == [kept_by(held, "own")] == [2 * MIB]
+    assert [site["bytes"] for site in live_sites(held, "cuda:0")] == [kept_by(held, "own", "cuda:0")] == [2 * MIB]
     assert kept_by(held, "from_host_pool", "pinned") == run.printed()
 
 

@@ -47,20 +47,20 @@ impl Training<'_> {
                 }
             }
         }
-        // Each stack in a repeated layer saves once for each instance, and so far for as many as have run.
-        let mut runs = BTreeMap::<&str, Vec<u64>>::new();
+        // Each stack in a repeated layer saves as often in each instance. The rarest of those that matter saves once.
         let outer = |share: &Share| self.layer_of(share.account, now).and_then(|layer| outermost_repeated(now, layer));
-        so_far.iter().for_each(|share| outer(share).into_iter().for_each(|layer| runs.entry(&layer.name).or_default().push(share.saved_count)));
-        runs.values_mut().for_each(|counts| counts.sort());
         let scaled = |share: &&Share| {
             let factor = outer(share).map_or(1.0, |layer| {
-                let done = runs[&*layer.name][runs[&*layer.name].len() / 2];
-                layer.instances as f64 / share.saved_count.clamp(done.saturating_sub(1).max(1), done + 1).min(layer.instances) as f64
+                let inside = so_far.iter().filter(|other| outer(other).is_some_and(|own| own.name == layer.name));
+                let least = total(inside.clone().map(|other| other.roles.saved)) / 20;
+                let done = inside.filter(|other| other.roles.saved >= least).map(|other| other.saved_count).min();
+                let (count, done) = (share.saved_count as f64, done.unwrap_or(1) as f64);
+                layer.instances as f64 * (count / (done + 0.5)).round().max(1.0) / count.max(done)
             });
             Saved { bytes: Saved::of(share).bytes * factor.max(1.0), ..Saved::of(share) }
         };
         let mut saved = Vec::from_iter(so_far.iter().map(scaled));
-        let is_counted = now.shares.get(&refused).is_some_and(|share| outer(share).is_some() && share.saved_count > 0);
+        let is_counted = saved.iter().zip(&so_far).any(|(whole, share)| whole.bytes > Saved::of(share).bytes);
         saved.push(Saved { account: refused, bytes: if is_counted { 0.0 } else { requested as f64 }, largest: requested as f64 });
         (saved, true)
     }

@@ -133,7 +133,8 @@ impl Training<'_> {
             activations,
             weight_copies: in_forward.into_iter().chain(fullest).map(|survey| here(survey, |share| share.weight_copies)).fold(0.0, f64::max),
             largest_activation: largest,
-            outputs,
+            // In a forward pass that was cut short, they are only the work under way.
+            outputs: if in_forward.is_some() && backwards.is_empty() { 0.0 } else { outputs },
             forward_extra: largest,
             early_extra: 2.0 * largest,
             late_extra: largest_trained * kept_in_backward + largest,

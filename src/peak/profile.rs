@@ -6,8 +6,6 @@ use leakline_trace::training::{Model, Profile};
 use leakline_trace::{Bytes, Record, Space};
 use serde::Serialize;
 
-const POINTS: usize = 400;
-
 /// Each list has an entry for each point.
 #[derive(Serialize)]
 pub(crate) struct StepProfile {
@@ -19,7 +17,7 @@ pub(crate) struct StepProfile {
 
 impl Training<'_> {
     /// The last one recorded: a whole turn of the loop, or what led to a refusal.
-    pub(crate) fn profile(&self, space: Space) -> Option<StepProfile> {
+    pub(crate) fn profile(&self, space: Space, points: usize) -> Option<StepProfile> {
         let (mut model, mut last) = (None, None::<(Model, Profile)>);
         self.surveys.first()?;
         self.process.file.read(|record| match record {
@@ -36,7 +34,7 @@ impl Training<'_> {
         let claims = Vec::from_iter(accounts.iter().map(|&account| self.claims(account, model.time, None)));
         let phases = Vec::from_iter(accounts.iter().map(|&account| self.phase_of(account)));
         let mut profile = StepProfile { events: Vec::new(), roles: Vec::new(), phases: Vec::new() };
-        let width = changes.len().div_ceil(POINTS).max(1);
+        let width = changes.len().div_ceil(points.max(1)).max(1);
         // The census is of the end, so the changes are undone from there. Each stretch shows its highest point.
         for (number, stretch) in changes.chunks(width).enumerate().rev() {
             let (mut level, mut highest) = (total(sizes.iter().copied()), None::<(Bytes, usize, Vec<Bytes>)>);

@@ -5,6 +5,7 @@ use super::training::{Survey, Training};
 use super::{Phase, Roles, total};
 use crate::replay::moment::Moment;
 use crate::replay::state::State;
+use crate::thresholds::MANY;
 use leakline_trace::training::Share;
 use leakline_trace::{Account, Bytes, Nanos, Space};
 
@@ -69,7 +70,7 @@ impl Training<'_> {
             let differ = |&(account, bytes): &(Account, Bytes)| bytes.abs_diff(survey.shares.get(&account).map_or(0, |share| share.bytes));
             total(alive.iter().filter(|(account, _)| account.pool.is_tensor()).map(differ)) <= survey.sum(space, |share| share.bytes) / 1000
         };
-        let exact = self.nearest(time).filter(matches);
+        let exact = self.surveys.iter().filter(matches).min_by_key(|survey| survey.model.time.abs_diff(time));
         let gradients_by = self.backward_of_peak(space, time).filter(|_| *moment == Moment::Peak && phase == Some(Phase::Backward));
         let divide = |(account, bytes): (Account, Bytes)| {
             let mut claims = self.claims(account, time, exact);
@@ -120,10 +121,18 @@ impl Training<'_> {
     }
 
     /// What has no role, yet is there at the censuses on both sides of a moment: a workspace, an output or a leak.
+    /// After a refusal the traceback keeps the work under way, so then the last `backward()` is the other side.
     fn kept_between_steps(&self, account: Account, time: Nanos) -> Bytes {
         let mut nearest = Vec::from_iter(&self.surveys);
         nearest.sort_by_key(|survey| survey.model.time.abs_diff(time));
-        let sizes = nearest.iter().take(2).map(|survey| survey.shares.get(&account).map_or(0, unclaimed));
-        sizes.min().filter(|_| nearest.len() > 1).unwrap_or(0)
+        let size = |survey: &&Survey| survey.shares.get(&account).map_or(0, unclaimed);
+        let piles_up = |share: &Share| share.roles == Default::default() && share.count >= MANY as u64;
+        if matches!(self.phase_of(account), Some(Phase::Forward | Phase::Evaluation))
+            && nearest.first().and_then(|survey| survey.shares.get(&account)).is_some_and(piles_up)
+        {
+            return size(&nearest[0]);
+        }
+        let backward = nearest.iter().find(|survey| survey.is_before_backward() || survey.is_after_backward());
+        nearest.iter().take(2).chain(backward).map(size).min().filter(|_| nearest.len() > 1).unwrap_or(0)
     }
 }

@@ -3,7 +3,7 @@
 use super::phases::Calls;
 use crate::replay::survey::Process;
 use leakline_trace::training::{Model, Occasion, Share};
-use leakline_trace::{Account, Bytes, Nanos, Record, Space};
+use leakline_trace::{Account, Bytes, Record, Space};
 use rustc_hash::FxHashMap;
 
 /// A run with many marks has a model at each. The first and the latest are kept.
@@ -57,10 +57,6 @@ impl<'a> Training<'a> {
             });
         }
         Training { calls: Calls::of(process, &surveys), process, surveys, highs }
-    }
-
-    pub(super) fn nearest(&self, time: Nanos) -> Option<&Survey> {
-        self.surveys.iter().min_by_key(|survey| survey.model.time.abs_diff(time))
     }
 
     /// Why `split` has no answer.

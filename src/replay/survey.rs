@@ -64,9 +64,13 @@ pub struct Process {
     /// The last reading.
     pub vitals: Vitals,
     busy: BusyClock,
+    /// By censuses, since the last checkpoint.
+    held_up: Nanos,
     /// The last checkpoint before which each stack had allocated.
     pub(crate) last_active: FxHashMap<StackId, u64>,
     pub(crate) keepers: super::keepers::Keepers,
+    /// The last checkpoint before any `nn.Module` was called.
+    pub(crate) first_model_call: Option<u64>,
     /// It has records of what its tensors are for.
     pub(crate) has_models: bool,
     /// Known once its relatives have been read too.
@@ -107,8 +111,10 @@ impl Process {
             damage: None,
             vitals: Vitals::default(),
             busy: BusyClock::default(),
+            held_up: 0,
             last_active: FxHashMap::default(),
             keepers: Default::default(),
+            first_model_call: None,
             has_models: false,
             role: Default::default(),
         }
@@ -132,6 +138,9 @@ impl Process {
     }
 
     pub fn learn(&mut self, record: Record) {
+        if matches!(&record, Record::Code { file, function, .. } if function.ends_with("_call_impl") && file.contains("/torch/nn/")) {
+            self.first_model_call.get_or_insert(self.last.checkpoint);
+        }
         match self.catalog.learn(record) {
             Some(Record::Header(header)) => self.header = header,
             Some(Record::Loop(head)) => drop(self.loops.insert(head.node, (head, Activity::default()))),
@@ -143,9 +152,12 @@ impl Process {
                 (summary.peak, summary.peak_time) = (summary.peak.max(peak.bytes), peak.time);
             }
             Some(Record::Keepers(keepers)) => self.keepers.announce(keepers),
-            Some(Record::Census(census)) => self.keepers.add(&census),
+            Some(Record::Census(census)) => {
+ self.held_up = self.held_up.saturating_add(census.pause);
+ self.keepers.add(&census);
+}
             Some(Record::Stored { path, stack }) => self.keepers.store(path, stack),
-            Some(Record::Model(_)) => self.has_models = true,
+            Some(Record::Model(model)) => (self.has_models, self.held_up) = (true, self.held_up.saturating_add(model.pause)),
             Some(Record::Host(gauge)) => self.host = Some(gauge),
             Some(Record::Vitals(vitals)) => {
                 self.busy.processor(self.host.map_or(0, |gauge| gauge.time), vitals.processor);
@@ -176,7 +188,8 @@ impl Process {
         self.ending = None;
         let imports = |row: &Row| row.balance.bytes > row.floor && self.catalog.is_import(row.account.stack);
         let is_importing = checkpoint.rows.iter().any(imports);
-        self.busy.checkpoint(Interval { nanos: time - previous.time, allocations: work - previous.work, is_importing });
+        let nanos = (time - previous.time).saturating_sub(std::mem::take(&mut self.held_up));
+        self.busy.checkpoint(Interval { nanos, allocations: work - previous.work, is_importing });
         self.steps.advance(Turns { visits: checkpoint.steps, repeats: 0 }, previous);
         for (node, turns) in checkpoint.turns {
             self.loops.entry(node).and_modify(|(_, activity)| activity.advance(turns, previous));

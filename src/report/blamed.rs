@@ -23,7 +23,7 @@ pub(super) fn holders(keeping: Keeping, growth: &Growth, series: &PhaseSeries, k
     if !tracks.iter().all(|track| is_weak(&track.holding)) {
         tracks.retain(|track| !is_weak(&track.holding));
     }
-    let holdings = if grows {
+    let mut holdings = if grows {
         growing.holders(tracks)
     } else {
         let mut all: Vec<_> = tracks.into_iter().map(|track| track.holding).collect();
@@ -31,7 +31,14 @@ pub(super) fn holders(keeping: Keeping, growth: &Growth, series: &PhaseSeries, k
         holders::sort(&mut all);
         all
     };
-    let explains = |holding: &Holding| holding.bytes as f64 >= growing.floor_at(holding.time) / 2.0;
+    // Beside a container that grows, a name for the item that is being made is no holder.
+    let lengthens = |holding: &Holding| keeping.keeper(holding).is_some_and(|kept| kept.span().1.length() > kept.span().0.length());
+    if let Some(largest) = holdings.first().filter(|&largest| grows && lengthens(largest)).map(|largest| largest.bytes) {
+        holdings.retain(|holding| lengthens(holding) || holding.bytes > largest / 2);
+    }
+    // A line can also have made something that was there from the start, such as a workspace.
+    let older = finding.floor.last().map_or(0, |last| last.1.saturating_sub(finding.live_bytes)) as f64;
+    let explains = |holding: &Holding| holding.bytes as f64 >= (growing.floor_at(holding.time) - older) / 2.0;
     let is_unexplained = grows && !holdings.first().is_some_and(explains);
     let inferred = is_unexplained.then(|| wrappers::holder(keeping, finding, &growing)).flatten();
     let mut holders = Vec::from_iter(inferred);
@@ -54,7 +61,7 @@ pub(super) fn holders(keeping: Keeping, growth: &Growth, series: &PhaseSeries, k
         if grows {
             holder.counted_at = counted_at(series, time);
             holder.items_per_step = items_per_step(keeping, series, &holder);
-            holder.frees_bytes = holder.frees_bytes.map(|frees| at_the_end(frees, &holder, finding, growing.floor_at(time)));
+            holder.frees_bytes = holder.frees_bytes.map(|frees| at_the_end(frees, &holder, finding, growing.floor_at(time) - older));
         }
         holder
     };

@@ -111,10 +111,9 @@ pub(super) fn contents(training: &Training, space: Space, state: &State, moment:
 
 /// The name that alone keeps the most of what no step needs. A frame's own variables are the work under way.
 fn free_holder(sites: &[LiveSite], roles: Roles, needed: Bytes, room: Room) -> Option<Remedy> {
-    let spare = roles.other.saturating_add(roles.temporaries);
     let holders = sites.iter().flat_map(|site| &site.holders);
-    let kept = holders.filter(|holder| holder.container.is_some() || !holder.in_library && holder.bytes <= roles.other);
-    let freed = kept.filter_map(|holder| Some((holder, holder.frees_bytes.filter(|&bytes| bytes <= spare && bytes >= needed / 10)?)));
+    let kept = holders.filter(|holder| holder.container.is_some() || !holder.in_library);
+    let freed = kept.filter_map(|holder| Some((holder, holder.frees_bytes.filter(|&bytes| bytes <= roles.other && bytes >= needed / 10)?)));
     let (holder, bytes) = freed.max_by_key(|&(_, bytes)| bytes)?;
     let advice = format!("free {}, which alone keeps {}, or move it to the CPU", holder.kept_in(), size(bytes));
     let (peak, target) = (needed - bytes.min(needed), Some(holder.kept_in().to_owned()));

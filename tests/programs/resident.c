@@ -3,7 +3,6 @@
 #include <stdlib.h>
 #include <string.h>
 #include <sys/mman.h>
-#include <sys/syscall.h>
 #include <unistd.h>
 
 static void keep(size_t size) {
@@ -26,8 +25,8 @@ int main(int argc, char **argv) {
                 last[n] = block;
             }
         } else {
-            /* As a private allocator would, behind libc's back. */
-            void *pages = (void *)syscall(SYS_mmap, 0, 1 << 18, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+            /* As a private allocator would, behind malloc's back. */
+            void *pages = sbrk(1 << 18);
             memset(pages, 1, 1 << 18);
             free(malloc(100000));
             free(malloc(200000));

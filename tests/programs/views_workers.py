@@ -12,6 +12,8 @@ def work(number):
         scratch = bytearray(1 << 20)
         kept.append(bytearray((1 << 18) if number == 1 else 0))  # leak
         if number == 3 and step == 50:
+            # A crash loses what is not written yet.
+            ctypes.PyDLL(None).leakline_flush()
             resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
             ctypes.string_at(8)
         del scratch

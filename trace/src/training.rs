@@ -6,7 +6,10 @@ use serde::{Deserialize, Serialize};
 /// The modules, optimizers and autograd graphs of one moment.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Model {
+    /// At its end.
     pub time: Nanos,
+    /// 0 beside a census of holders, which counts it.
+    pub pause: Nanos,
     pub occasion: Occasion,
     /// It ran out of time or room.
     pub partial: bool,

@@ -8,6 +8,8 @@ use crate::sys::{self, context::ForkChild, lock::Lock};
 use std::sync::atomic::{AtomicU32, AtomicUsize, Ordering::Relaxed};
 
 pub const SLOTS: usize = 16;
+/// From this many items, the table of a dict or set comes from `malloc`, whose frees are never missed.
+const LEAST_HASHED: usize = 22;
 
 /// The block in which a list, dict or set keeps its items.
 #[derive(Clone, Copy)]
@@ -17,6 +19,7 @@ pub struct Table {
     class: Object,
     length_at: usize,
     length: usize,
+    is_list: bool,
 }
 
 /// Each with the number by which the recorder knows it.
@@ -27,34 +30,39 @@ static COUNT: AtomicU32 = AtomicU32::new(0);
 
 impl Table {
     /// # Safety
-    /// Each of these three needs a live container of its kind.
-    pub unsafe fn of_list(list: Object, length: usize) -> Table {
+    /// It must be a live list.
+    pub unsafe fn of_list(list: Object, length: usize) -> Option<Table> {
         // SAFETY: the caller's promise.
-        unsafe { Table::of(list, object::LIST_ITEMS, object::LENGTH, length) }
+        Some(Table { is_list: true, ..unsafe { Table::of(list, object::LIST_ITEMS, object::LENGTH, length) } })
     }
 
-    pub unsafe fn of_dict(dict: Object, length: usize) -> Table {
+    /// # Safety
+    /// It must be a live dict.
+    pub unsafe fn of_dict(dict: Object, length: usize) -> Option<Table> {
         // SAFETY: the caller's promise.
-        unsafe { Table::of(dict, object::DICT_TABLE, object::LENGTH, length) }
+        is_always_seen(length).then(|| unsafe { Table::of(dict, object::DICT_TABLE, object::LENGTH, length) })
     }
 
-    pub unsafe fn of_set(set: Object, length: usize) -> Table {
+    /// # Safety
+    /// It must be a live set.
+    pub unsafe fn of_set(set: Object, length: usize) -> Option<Table> {
         // SAFETY: the caller's promise.
-        unsafe { Table::of(set, object::SET_TABLE, object::SET_LENGTH, length) }
+        is_always_seen(length).then(|| unsafe { Table::of(set, object::SET_TABLE, object::SET_LENGTH, length) })
     }
 
     unsafe fn of(container: Object, table_at: usize, length_at: usize, length: usize) -> Table {
         // SAFETY: the caller's promise.
         let (address, class) = unsafe { (container.field(table_at), container.class()) };
-        Table { address, container, class, length_at, length }
+        Table { address, container, class, length_at, length, is_list: false }
     }
 
-    /// A container also gives up its table when it shrinks, is cleared or dies, perhaps unseen.
+    /// A container also gives up its table when it shrinks, is cleared or dies. A small list can do so unseen,
+    /// and the address be another block's by now.
     fn is_outgrown(&self) -> bool {
-        let is_there = sys::is_readable(self.container.address()) && sys::is_readable(self.container.address() + self.length_at);
+        let is_there = sys::is_readable(self.container.address()) && sys::is_readable(self.container.address() + object::LIST_ITEMS);
         // SAFETY: the words are mapped, and only compared.
         is_there && unsafe {
-            self.container.class() == self.class && self.container.references() > 0 && self.container.field::<usize>(self.length_at) >= self.length
+            self.container.class() == self.class && self.container.references() > 0 && self.container.field::<usize>(self.length_at) >= self.length && (!self.is_list || self.container.field::<usize>(object::LIST_ITEMS) == self.address)
         }
     }
 
@@ -62,6 +70,11 @@ impl Table {
     fn key(&self) -> usize {
         self.address | 4
     }
+}
+
+/// A dict or set has its new table by the time it frees the old, so nothing shows that a free was missed.
+fn is_always_seen(length: usize) -> bool {
+    length >= LEAST_HASHED && !crate::cpython::allocator::is_debugging()
 }
 
 pub fn forget_parent(child: &ForkChild) {

@@ -177,9 +177,9 @@ pub fn find(graph: &mut Graph, paths: &Paths, holders: &[PathId]) -> Vec<(Keeper
                 // SAFETY: see `Graph::new`; each arm has its own kind.
                 unsafe {
                     match graph.what(node) {
-                        What::Python(Kind::List) => Some(Table::of_list(object, length)),
-                        What::Python(Kind::Dict) => Some(Table::of_dict(object, length)),
-                        What::Python(Kind::Set) => Some(Table::of_set(object, length)),
+                        What::Python(Kind::List) => Table::of_list(object, length),
+                        What::Python(Kind::Dict) => Table::of_dict(object, length),
+                        What::Python(Kind::Set) => Table::of_set(object, length),
                         _ => None,
                     }
                 }

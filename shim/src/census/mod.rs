@@ -66,10 +66,10 @@ pub unsafe fn take(api: &'static Api, scope: Scope) -> u64 {
 /// # Safety
 /// As for `take`, and the outputs must be alive.
 pub unsafe fn take_model(api: &'static Api, occasion: Occasion, outputs: Object) {
-    let time = clock::now();
+    let start = clock::now();
     // SAFETY: the caller's promise.
     if let (Some(model), _) = unsafe { while_still(api, || search::for_model(api, occasion, outputs)) } {
-        recorder::with(|recorder| recorder.add_model(Model { time, ..model }));
+        recorder::with(|recorder| recorder.add_model(Model { time: clock::now(), pause: clock::now() - start, ..model }));
     }
 }
 

@@ -111,11 +111,14 @@ fn key(address: usize) -> usize {
 fn mapped(event: Event) {
     thread::enter(|thread| {
         if ensure_recording() {
-            if event.size >= reservations::LEAST_BYTES && event.kind != Kind::FileMapped {
+            // A reservation is shared out among the callers of its library, which an import's stack would not name.
+            let is_reservation = event.size >= reservations::LEAST_BYTES && event.kind != Kind::FileMapped;
+            let depth = if is_reservation { Depth::Whole } else { Depth::Native };
+            if is_reservation {
                 tracked::remove(key(event.address as usize));
                 tracked::insert(key(event.address as usize));
             }
-            events::send_alloc(thread, Event { stack: stack::capture(thread, Depth::Native), ..event });
+            events::send_alloc(thread, Event { stack: stack::capture(thread, depth), ..event });
         }
     });
 }

@@ -28,7 +28,7 @@ pub struct Censuses {
 impl Recorder {
     pub fn add_census(&mut self, Findings { census, keepers, model, own_files }: Findings) {
         let keepers = self.stores.follow_up(keepers, &own_files, &mut self.journal.sources);
-        let time = census.time;
+        let time = census.time + census.pause;
         self.censuses.unwritten = vec![Record::Keepers(keepers), Record::Census(census)];
         if self.has_room_for_census() {
             self.write_census();

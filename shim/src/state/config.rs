@@ -49,6 +49,7 @@ pub fn load() -> Result<(), String> {
         directory: std::env::current_dir().unwrap_or_default().to_string_lossy().into_owned(),
         rank: ranks.iter().find_map(|name| text(name)?.parse().ok()),
         exact: flag(settings::EXACT),
+        started: sys::clock::since_epoch(),
         ..Header::default()
     };
     let config = Config {

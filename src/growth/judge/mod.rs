@@ -24,6 +24,8 @@ pub struct Floors<'a> {
     pub closing: f64,
     /// The coarsest sampling.
     pub sample_bytes: f64,
+    /// So much of the end may be the program's exit, which shows nothing to have stopped.
+    pub exit: f64,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -137,7 +139,7 @@ fn of_lasting(floors: Floors, lasting: &[Point], wander: f64) -> Course {
     let rises: Vec<Rise> = start.into_iter().chain(later).collect();
     let stretch = Stretch {
         start: first,
-        end,
+        end: Window { x: if end.x - last.x() < floors.exit { last.x() } else { end.x }, ..end },
         unproven: if wander == 0.0 { floors.closing - last.level } else { 0.0 },
         sample_bytes: if last.variance > 0.0 { floors.sample_bytes } else { 0.0 },
     };

@@ -151,7 +151,7 @@ fn stopped(rises: &[Rise]) -> Course {
     if rises.len() <= FEW || jump.size > size(rises) / 2.0 {
         return Course::Jumped { at: jump.x() };
     }
-    let nearly_all = last(rises).level - size(rises) / 50.0;
+    let nearly_all = last(rises).level - size(&rises[1..]) / 50.0;
     Course::LevelledOff { at: rises.iter().find(|rise| rise.level >= nearly_all).unwrap_or(jump).x() }
 }
 

@@ -1,7 +1,7 @@
 // One space of one process at a time, and the controls that choose them.
 
 /** From the top down. Each takes a process and one of its spaces, and returns a section or nothing. */
-const SECTIONS = [timeline, sums, flame, sitesTable];
+const SECTIONS = [timeline, roles, sums, flame, sitesTable];
 
 function explorer() {
   const processes = data.processes.filter((process) => process.spaces.length && process.times.length);

@@ -25,6 +25,7 @@ const SCRIPTS: &[&str] = &[
     include_str!("timeline.js"),
     include_str!("stretch.js"),
     include_str!("grew.js"),
+    include_str!("roles.js"),
     include_str!("sums.js"),
     include_str!("flame.js"),
     include_str!("sites.js"),

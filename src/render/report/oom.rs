@@ -39,7 +39,9 @@ pub fn section(page: &mut Page, report: &Report, process: &ProcessReport) {
         });
         page.field("", &format!("largest free block in the cache {}{}", size(block), free.unwrap_or_default()));
     }
-    for (index, site) in oom.largest.iter().take(3).enumerate() {
+    // The roles say more, unless much has none.
+    let needs_lines = oom.contents.as_ref().is_none_or(|contents| contents.roles.other.saturating_add(contents.roles.temporaries) > contents.bytes / 5);
+    for (index, site) in oom.largest.iter().take(if needs_lines { 3 } else { 0 }).enumerate() {
         let holder = site.holders.first().map(words::holder).unwrap_or_default();
         page.field(
             if index == 0 { "largest" } else { "" },

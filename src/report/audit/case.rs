@@ -4,7 +4,7 @@ use super::{Audit, Stretch};
 use crate::growth::judge::{Course, Doubt, Floors, Judgement, Pace, judge};
 use crate::growth::series::{Edges, Point, SiteKey, Subject};
 use crate::report::oom::Death;
-use crate::thresholds::{FEW, LEAST_STEPS, STEADY};
+use crate::thresholds::{FAR, FEW, LEAST_SECONDS, LEAST_STEPS, STEADY};
 
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Standing {
@@ -117,8 +117,9 @@ impl<'a> Audit<'a> {
         let (facts, points) = (&self.growth.sites[&key], stretch.points(key));
         let starts_empty =
             !self.is_cut.0 && stretch.nest.is_some_and(|nest| nest.contains(&self.process.catalog, facts.latest));
-        let judge_as =
-            |points| judge(Floors { starts_empty, closing: stretch.edges(key).closing, ..stretch.floors(points) });
+        let exit = if self.nests.is_empty() && self.process.catalog.python.is_some() { LEAST_SECONDS / FAR } else { 0.0 };
+        let closing = stretch.edges(key).closing;
+        let judge_as = |points| judge(Floors { starts_empty, closing, exit, ..stretch.floors(points) });
         let all = judge_as(points);
         if !all.estimated {
             return all;

@@ -13,7 +13,10 @@ impl Audit<'_> {
     /// The course of a site that was rising, or may have been, as the whole run ended.
     pub(super) fn unless_one_call(&self, key: SiteKey, judgement: &Judgement) -> Course {
         let has_lasted = judgement.pace().is_some_and(|pace| judgement.until - pace.since >= LOADING_SECONDS);
+        // Building a model, or loading its data, is over once the model runs.
+        let is_set_up = self.process.first_model_call.is_some_and(|first| self.growth.sites[&key].last_rise <= first + 1);
         match judgement.course {
+            _ if is_set_up => Course::LevelledOff { at: judgement.until },
             course if has_lasted || self.can_recur(key) => course,
             Course::Rising(_) if self.nests.is_empty() => {
                 Course::Unclear { doubt: Doubt::OneCall, bytes: judgement.growth, at: judgement.until }
@@ -46,7 +49,7 @@ impl Audit<'_> {
             let is_mapped = frames[own + 1..].iter().any(|frame| frame.code.function == "<genexpr>");
             let is_called_again =
                 is_entered || is_mapped || frames[own..].iter().any(|frame| self.may_repeat(frame)) || is_seen_turning();
-            waits_for_requests || recurses(&frames) || is_called_again && !self.is_one_forward_pass(key, &frames)
+            waits_for_requests || recurses(&frames) || is_called_again && !self.is_one_step(key, &frames)
         };
         !facts.import && stacks.into_iter().any(recurs)
     }
@@ -58,10 +61,15 @@ impl Audit<'_> {
             || self.process.catalog.source(file, frame.line).map_or(!is_start_up, |source| source.in_loop)
     }
 
-    /// A deep model's activations grow through a single call, and hang on one graph. The loop around it may never turn.
-    fn is_one_forward_pass(&self, key: SiteKey, frames: &[PythonFrame]) -> bool {
+    /// A deep model's activations, gradients and optimizer state each grow through a single call, and the
+    /// activations hang on one graph. The loop around it may never turn.
+    fn is_one_step(&self, key: SiteKey, frames: &[PythonFrame]) -> bool {
+        let is_inside = |folder| frames.iter().any(|frame| frame.code.is_in_torch(folder));
+        if self.nests.is_empty() && (is_inside("optim/") || is_inside("autograd/graph.py")) {
+            return true;
+        }
         let tracks = self.growth.holders.tracks(key.0, key.1);
-        frames.iter().any(|frame| frame.code.is_in_torch("nn/"))
+        is_inside("nn/")
             && tracks.iter().any(|track| track.holding.hold == Hold::Graph)
             && tracks.iter().all(|track| track.holding.length().is_none_or(|length| length < LEAST_STEPS))
     }

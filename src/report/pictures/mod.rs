@@ -9,7 +9,9 @@ mod growth;
 mod table;
 
 use super::live;
-use super::model::{Finding, ProcessReport, Report};
+use super::model::{Finding, PeakSpace, ProcessReport, Report};
+use crate::peak::profile::StepProfile;
+use crate::peak::training::Training;
 use crate::replay::moment::Moment;
 use crate::replay::sites::{Frame, Sites};
 use crate::replay::snapshot::{self, Snapshot};
@@ -84,6 +86,9 @@ pub(crate) struct SpacePicture {
     pub sites: Vec<table::Row>,
     pub growth: growth::Growth,
     pub peak_stacks: Vec<flame::Stack>,
+    pub step: Option<StepProfile>,
+    /// At the peak, where a census has told the roles.
+    pub contents: Option<PeakSpace>,
 }
 
 /// `subject` is the process that the verdict speaks of.
@@ -115,6 +120,7 @@ fn of_process(trace: &Trace, report: &Report, index: usize, user_code: &[String]
     let [peak, end] = [Moment::Peak, Moment::End]
         .map(|moment| snapshot::of_process(trace, process, &moment, |_| false).unwrap_or_default());
     let held = live::spaces(process, &end, &mut sites);
+    let (training, at_peak) = (Training::read(process), live::spaces(process, &peak, &mut sites));
     let (mut frames, mut spaces) = (Frames::default(), Vec::new());
     for (space, track) in timeline.tracks {
         let name = space_name(space);
@@ -132,7 +138,16 @@ fn of_process(trace: &Trace, report: &Report, index: usize, user_code: &[String]
         };
         let rows = table.rows(&mut sites, &mut frames, detail);
         let on_device = space.device().is_some();
+        let peak_sites = at_peak.iter().find(|live| live.name == figures.name).map_or(&[][..], |live| &live.sites);
+        let contents = super::peak::contents(&training, space, &peak.state, &Moment::Peak, None, peak_sites);
+        let contents = contents.filter(|contents| contents.no_roles.is_none()).map(|mut contents| {
+            contents.modules.retain(|module| module.parameter_bytes.saturating_add(module.activation_bytes) >= contents.bytes / 100);
+            contents.modules.truncate(detail.sites);
+            contents
+        });
         spaces.push(SpacePicture {
+            step: contents.as_ref().and_then(|_| training.profile(space, detail.moments)),
+            contents,
             name: figures.name.clone(),
             peak: figures.peak_bytes,
             end: figures.final_bytes,

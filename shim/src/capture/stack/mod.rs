@@ -19,6 +19,8 @@ pub enum Depth {
     /// Native frames only where there is no Python frame, or under `--native`.
     Python,
     Native,
+    /// Native frames even inside an import.
+    Whole,
 }
 
 static STACKS: Cache<22> = Cache::new();
@@ -43,7 +45,7 @@ pub fn capture(thread: &Thread, depth: Depth) -> StackId {
     if depth == Depth::Python && python != StackId::NONE && !config::get().native {
         return python;
     }
-    with_native(thread, python)
+    with_native(thread, python, depth)
 }
 
 #[inline(always)]
@@ -72,8 +74,8 @@ pub fn python_stack(thread: &Thread, depth: Depth) -> StackId {
 }
 
 #[inline(never)]
-fn with_native(thread: &Thread, python: StackId) -> StackId {
-    let Some(lane) = thread.lane.get().filter(|_| !is_import(python)) else { return python };
+fn with_native(thread: &Thread, python: StackId, depth: Depth) -> StackId {
+    let Some(lane) = thread.lane.get().filter(|_| depth == Depth::Whole || !is_import(python)) else { return python };
     const { assert!(size_of::<native::Scratch>() <= lane::SCRATCH_BYTES) };
     // SAFETY: the space is large enough and starts as zeros. Only the lane's thread uses it, and hooks do not nest.
     let scratch = unsafe { &mut *lane.scratch.get().cast::<native::Scratch>() };

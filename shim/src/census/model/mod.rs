@@ -165,7 +165,7 @@ pub fn describe(graph: &mut Graph, roots: &[Root], occasion: Occasion, peak_time
     let batch = survey.saved();
     survey.leftovers(occasion);
     let shares = survey.shares(&layer_of, peak_times);
-    Some(Model { time: 0, occasion, partial: survey.graph.partial, shares, layers, optimizers, batch })
+    Some(Model { time: 0, pause: 0, occasion, partial: survey.graph.partial, shares, layers, optimizers, batch })
 }
 
 /// An instance's attribute, if it has the given kind. Modules and optimizers use their `__dict__`, so it exists.

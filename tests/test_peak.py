@@ -1,0 +1,102 @@
+"""`leakline peak` and the remedies, against torch's own counts and against following the advice."""
+
+import json
+
+import pytest
+
+from support import MIB, ROOT
+from support.reports import near
+
+KINDS = ["plain", "resnet", "adapters", "tied", "autocast", "accumulation", "checkpointed", "compiled", "ddp", "fsdp"]
+ON_THE_CPU = {"compiled", "ddp", "fsdp", "adapters", "resnet"}
+REMEDIES = {
+    "adam state": "smaller-optimizer",
+    "adam temporaries": "smaller-optimizer",
+    "batch": "smaller-batch",
+    "one long batch": "smaller-batch",
+    "one long sequence": "checkpointing",
+    "autocast": "smaller-batch",
+    "vocabulary": "smaller-batch",
+    "validation": "no-grad",
+    "kept table": "free-holder",
+    "fraction": "raise-limit",
+    "accumulation": "smaller-batch",
+    "images": "smaller-batch",
+}
+
+
+def space_of(run, name, *flags):
+    (process,) = (each for each in run.leakline.json("peak", run.trace, *flags)["processes"] if each["spaces"])
+    return next(space for space in process["spaces"] if space["name"] == name)
+
+
+@pytest.fixture(scope="module")
+def plain(gpu):
+    return gpu.python("roles.py", "plain", "cuda")
+
+
+@pytest.mark.parametrize("kind", KINDS)
+def test_roles_agree_with_torch(leakline, gpu, plain, kind):
+    device, name = ("cpu", "cpu") if kind in ON_THE_CPU else ("cuda", "cuda:0")
+    run = plain if kind == "plain" else (leakline if device == "cpu" else gpu).python("roles.py", kind, device)
+    for moment, truth in run.printed().items():
+        space = space_of(run, name, "--at", moment)
+        assert sum(space["roles"].values()) == space["bytes"]
+        # The allocator rounds each small tensor up to 512 bytes.
+        assert {role: space["roles"][role] for role in truth} == pytest.approx(truth, rel=0.02, abs=MIB / 10), moment
+    peak = space_of(run, name)
+    assert sum(peak["roles"].values()) == peak["bytes"]
+    if kind == "compiled":
+        assert any(module["name"].startswith("(compiled: ") for module in space_of(run, name, "--at", "saved")["modules"])
+
+
+def test_modules_are_folded(plain):
+    modules = {module["name"]: module for module in space_of(plain, "cuda:0", "--at", "saved")["modules"]}
+    mlp = modules["model.layers.*.mlp"]
+    assert mlp["instances"] == 6
+    assert near(mlp["parameter_bytes"], 6 * 4 * (2 * 256 * 1024 + 1024 + 256), 0.001)
+    assert mlp["activation_bytes"] == 6 * 2 * 4 * (8 * 128 * 1024)
+    assert modules["model"]["parameter_bytes"] == space_of(plain, "cuda:0")["roles"]["parameters"]
+
+
+def test_the_peak_has_a_phase_and_each_phase_its_high_point(plain):
+    peak = space_of(plain, "cuda:0")
+    highs = peak["phase_peaks"]
+    assert highs[peak["phase"]] == max(highs.values()) == peak["bytes"]
+    assert highs["backward"] > highs["forward"] > highs["optimizer"]
+
+
+def test_fit_lists_remedies_only_when_they_are_needed(plain):
+    peak = space_of(plain, "cuda:0")["bytes"]
+    assert space_of(plain, "cuda:0", "--fit", 2 * peak)["remedies"] == []
+    best = space_of(plain, "cuda:0", "--fit", peak * 9 // 10)["remedies"][0]
+    assert (best["kind"], best["count"], best["fits"]) == ("smaller-batch", 4, True)
+    assert "use a batch of 4 in place of 8" in plain.text("peak", "--fit", peak * 9 // 10)
+
+
+@pytest.mark.parametrize("job", REMEDIES)
+def test_the_first_remedy_works(gpu, job):
+    small = gpu.having(mib=2048)
+    report = small.python("too_large.py", job, status=1).report()
+    (oom,) = (process["oom"] for process in report["processes"] if process["oom"])
+    best = oom["remedies"][0]
+    assert (oom["cause"], best["kind"], best["fits"]) == ("too-large", REMEDIES[job], True), oom["remedies"]
+    assert report["verdict"] != "leak"
+    followed = small.python("too_large.py", job, json.dumps(best))
+    print(job, best["advice"], best["predicted_peak_bytes"] / followed.printed())
+    assert near(best["predicted_peak_bytes"], followed.printed(), 0.1)
+
+
+def test_diff_compares_by_role(leakline, gpu, plain):
+    tied = gpu.python("roles.py", "tied", "cuda")
+    diff = leakline.json("diff", f"{plain.trace}@stepped", f"{tied.trace}@stepped")
+    roles = next(space["roles"] for space in diff["spaces"] if space["name"] == "cuda:0")
+    head = 2000 * 256 * 4
+    assert [roles[role]["change"] for role in ("parameters", "gradients", "optimizer")] == pytest.approx(
+        [-head, -head, -2 * head], rel=0.15
+    )
+
+
+def test_without_roles_it_gives_the_lines_and_says_why(leakline):
+    text = leakline("peak", ROOT / "tests/golden/v1").stdout
+    assert "no roles" in text and "program.py:" in text
