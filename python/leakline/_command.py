@@ -5,18 +5,20 @@ from __future__ import annotations
 import json
 import os
 import re
-import shutil
 import site
-import subprocess
 import sysconfig
 from pathlib import Path
+
+# By name, so that a test which mocks them in their modules does not mock them here.
+from shutil import which
+from subprocess import DEVNULL, PIPE, CompletedProcess, Popen
 from typing import Any
 
 from . import _shim
 
 HOW_TO_TRACE = """\
-leakline: this process is not traced, and tracing cannot begin once it runs.
-Start it with `leakline run -- python ...`.
+leakline: this process is not traced.
+Start it with `leakline run -- python ...`, or look at it from outside with `leakline attach PID`.
 For a notebook, run `python -m leakline install-kernel` and pick that kernel.\
 """
 
@@ -29,7 +31,7 @@ def binary() -> str:
     """The command that was installed with this module, even if its environment is not activated."""
     chosen = os.environ.get("LEAKLINE")
     folders = [sysconfig.get_path("scripts"), os.path.join(site.getuserbase(), "bin"), *os.get_exec_path()]
-    found = shutil.which(chosen) if chosen else shutil.which("leakline", path=os.pathsep.join(folders))
+    found = which(chosen) if chosen else which("leakline", path=os.pathsep.join(folders))
     if found is None:
         problem = f"LEAKLINE names {chosen}, which is not a program" if chosen else "the command is not on the PATH"
         raise LeaklineError(f"cannot run leakline: {problem}; install the wheel, or set LEAKLINE to the binary")
@@ -43,16 +45,15 @@ def untraced_environment() -> dict[str, str]:
     return variables
 
 
-def run(*arguments: str | Path, cwd: Path | None = None) -> subprocess.CompletedProcess[str]:
-    return subprocess.run(
-        [binary(), *arguments],
-        cwd=cwd,
-        env=untraced_environment(),
-        stdin=subprocess.DEVNULL,
-        capture_output=True,
-        encoding="utf-8",
-        errors="replace",
-    )
+def run(*arguments: str | Path, cwd: Path | None = None) -> CompletedProcess[str]:
+    command, env = [binary(), *arguments], untraced_environment()
+    with Popen(command, cwd=cwd, env=env, stdin=DEVNULL, stdout=PIPE, stderr=PIPE, encoding="utf-8", errors="replace") as process:
+        try:
+            stdout, stderr = process.communicate()
+        except BaseException:
+            process.terminate()
+            raise
+    return CompletedProcess(command, process.returncode, stdout, stderr)
 
 
 def output(*arguments: str | Path) -> str:

@@ -6,6 +6,7 @@ and a verdict does not depend on which tests came before, or on which xdist work
 
 from __future__ import annotations
 
+import contextlib
 import gc
 import itertools
 import json
@@ -15,6 +16,7 @@ import shutil
 import sys
 import tempfile
 import warnings
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -62,6 +64,21 @@ def pytest_configure(config: pytest.Config) -> None:
         config.pluginmanager.register(Checker())
 
 
+@contextlib.contextmanager
+def without_reporters(config: pytest.Config) -> Iterator[None]:
+    """Each subtest makes a report, and these plugins keep them all."""
+    manager = config.pluginmanager
+    listeners = config.hook.pytest_runtest_logreport.get_hookimpls()
+    reporters = [each for each in listeners if type(each.plugin).__name__ in ("TerminalReporter", "LogXML")]
+    for reporter in reporters:
+        manager.unregister(reporter.plugin)
+    try:
+        yield
+    finally:
+        for reporter in reporters:
+            manager.register(reporter.plugin, reporter.plugin_name)
+
+
 class Repeater:
     """The plugin inside the traced process."""
 
@@ -77,15 +94,16 @@ class Repeater:
         # pytest has made the first call. Freezing what exists makes a collection after each further one cheap.
         gc.collect()
         gc.freeze()
-        for _ in range(self.repeat):
-            _shim.step()
-            # pytest keeps a test's warnings and log records, which would be growth of its own making.
-            with warnings.catch_warnings(record=True):
-                item.runtest()
-            for handler in logging.getLogger().handlers:
-                if type(handler).__name__ == "LogCaptureHandler":
-                    handler.clear()  # type: ignore[attr-defined]
-            gc.collect()
+        with without_reporters(item.config):
+            for _ in range(self.repeat):
+                _shim.step()
+                # pytest keeps a test's warnings and log records, which would be growth of its own making.
+                with warnings.catch_warnings(record=True):
+                    item.runtest()
+                for handler in logging.getLogger().handlers:
+                    if type(handler).__name__ == "LogCaptureHandler":
+                        handler.clear()  # type: ignore[attr-defined]
+                gc.collect()
         gc.unfreeze()
         _shim.inspect(END)
 
@@ -138,6 +156,7 @@ def repeating_command(item: pytest.Item, limits: Limits, folder: Path) -> list[s
     for plugin, flags in {
         "cacheprovider": ["-o", f"cache_dir={folder / 'cache'}"],
         "junitxml": [f"--junitxml={folder / 'junit.xml'}"],
+        "logging": [f"--log-file={folder / 'log'}"],
         "xdist": ["-n0"],
         "pytest_cov": ["--no-cov"],
         "timeout": ["--timeout=0"],

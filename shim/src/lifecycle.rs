@@ -2,7 +2,7 @@
 
 use crate::capture::{handovers, random, stores};
 use crate::capture::stack::{self, table::TABLE};
-use crate::control::{backward, holders, marks, session, writer};
+use crate::control::{backward, flush, holders, marks, session, writer};
 use crate::state::phase::{self, Phase};
 use crate::state::{PATIENCE, config, lane, message, thread};
 use crate::sys::{self, allocator::HEAP, context::ForkChild, escape};
@@ -84,6 +84,7 @@ extern "C" fn in_forked_child() {
     marks::forget_parent(child);
     lane::forget_parent();
     writer::forget_parent(child);
+    flush::forget_parent(child);
     holders::forget_parent(child);
     cpython::forget_parent();
     stack::BACKWARD.store(0, Relaxed);

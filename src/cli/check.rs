@@ -1,10 +1,11 @@
 use super::View;
 use crate::launch::{CannotRun, Recording, Run};
-use crate::render::{self, words::size};
+use crate::render::{self, words::{plural, size}};
 use crate::replay::Trace;
+use crate::report::baseline::{Baseline, Comparison};
 use crate::report::model::{ProcessReport, Report, Verdict};
 use crate::report::{self, Rate};
-use anyhow::Result;
+use anyhow::{Context, Result};
 use leakline_trace::settings::parse_size;
 use std::ffi::OsString;
 use std::path::PathBuf;
@@ -25,6 +26,15 @@ pub struct Args {
     /// The most that any space of any process may hold
     #[arg(long, value_name = "SIZE", value_parser = parse_size)]
     max_peak: Option<u64>,
+    /// Fail only for leaks that this file does not accept, or that have become clearly faster
+    #[arg(long, value_name = "FILE")]
+    baseline: Option<PathBuf>,
+    /// Add today's leaks to this file, and pass
+    #[arg(long, value_name = "FILE")]
+    save_baseline: Option<PathBuf>,
+    /// Print Markdown, for a pull request or a job's summary
+    #[arg(long, conflicts_with = "json")]
+    markdown: bool,
     /// Print nothing; only the exit status answers
     #[arg(short, long)]
     quiet: bool,
@@ -63,6 +73,9 @@ pub fn main(args: Args) -> Result<ExitCode> {
         }
         Ok(ExitCode::from(status))
     };
+    // A bad file must not cost a long run.
+    let baseline = args.baseline.as_deref().map(Baseline::read).transpose()?;
+    let saved = args.save_baseline.as_deref().filter(|path| path.exists()).map(Baseline::read).transpose()?;
     let (trace, failure) = if args.command.is_empty() {
         (Trace::open(&args.traces)?, None)
     } else {
@@ -79,12 +92,26 @@ pub fn main(args: Args) -> Result<ExitCode> {
             }
         }
     };
-    let report = report::build(
+    let mut report = report::build(
         &trace,
         &report::Options { user_code: args.view.user_code(), max_growth: args.max_growth, ..Default::default() },
     )?;
+    let comparison = baseline.map(|baseline| baseline.apply(&mut report));
     if !args.quiet {
-        super::show(&report, args.view.json, render::report::text)?;
+        super::show(&report, args.view.json, if args.markdown { render::markdown::report } else { render::report::text })?;
+        if let Some(Comparison { new, faster, gone }) = &comparison {
+            let lists = [("new", new), ("faster", faster), ("gone, so its entry can go too", gone)];
+            lists.iter().for_each(|(label, list)| list.iter().for_each(|leak| super::say(&format!("{label}: {leak}"))));
+        }
+    }
+    if let Some(path) = args.save_baseline.as_ref().filter(|_| failure.is_none()) {
+        let text = saved.unwrap_or_default().with_leaks_of(&report)?;
+        // Renamed into place, so that a full disk does not cost the reasons that people wrote.
+        let (path, fresh) = (path.canonicalize().unwrap_or(path.clone()), format!("{}.new", std::process::id()));
+        let fresh = path.with_extension(fresh);
+        let written = std::fs::write(&fresh, text).and_then(|()| std::fs::rename(&fresh, &path));
+        written.inspect_err(|_| drop(std::fs::remove_file(&fresh))).with_context(|| format!("cannot write {}", path.display()))?;
+        return conclude((PASSED, format!("saved {} in {}", plural(report.groups.len() as u64, "leak"), path.display())));
     }
     conclude(failure.unwrap_or_else(|| judge(&report, &args)))
 }
@@ -112,10 +139,21 @@ fn judge(report: &Report, args: &Args) -> (u8, String) {
         Rate::PerSecond(bytes) => Some(bytes * process.judged_seconds),
     };
     match report.verdict {
-        Verdict::Leak => (FAILED, "check failed: memory leaks".to_owned()),
+        Verdict::Leak if report.findings.iter().any(|finding| finding.is_leak && finding.accepted.is_none()) => {
+            let reason = match (&report.allowed_growth, &args.baseline) {
+                (_, Some(_)) => "a leak is new, or faster than the baseline accepts".to_owned(),
+                (Some(allowed), _) => format!("memory grows by more than the {allowed} allowed"),
+                _ => "memory leaks".to_owned(),
+            };
+            (FAILED, format!("check failed: {reason}"))
+        }
         Verdict::TooShort => cannot(report.undecided.as_ref().map_or("", |undecided| &undecided.reason)),
         _ if report.casualty().is_some() => cannot("the run died before its end"),
         _ if report.damaged => cannot("the trace is damaged"),
+        Verdict::Leak => match report.findings.iter().find_map(|finding| finding.undecided.as_ref()) {
+            Some(undecided) => cannot(&undecided.reason),
+            None => (PASSED, format!("check passed: the baseline accepts {}", plural(report.groups.len() as u64, "leak"))),
+        },
         _ if args.max_growth.is_some() && judged().all(|process| allowed(process).is_none()) => {
             cannot("no steps were found; give --max-growth per time (10M/h), or call leakline.step()")
         }

@@ -6,6 +6,7 @@ mod diff;
 mod export;
 mod live;
 mod mark;
+mod metrics;
 mod pack;
 mod peak;
 mod preload;
@@ -43,6 +44,7 @@ enum Command {
     Reconcile(reconcile::Args),
     Diff(diff::Args),
     Watch(watch::Args),
+    Metrics(metrics::Args),
     Mark(mark::Args),
     Export(export::Args),
     Pack(pack::Args),
@@ -62,6 +64,7 @@ pub fn main() -> ExitCode {
         Command::Reconcile(args) => reconcile::main(args),
         Command::Diff(args) => diff::main(args),
         Command::Watch(args) => watch::main(args),
+        Command::Metrics(args) => metrics::main(args),
         Command::Mark(args) => mark::main(args),
         Command::Export(args) => export::main(args),
         Command::Pack(args) => pack::main(args),

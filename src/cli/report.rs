@@ -27,6 +27,9 @@ pub struct Args {
     /// Also write the report, with pictures, as one HTML file that opens offline
     #[arg(long, value_name = "FILE")]
     html: Option<PathBuf>,
+    /// Print Markdown, for a pull request or a bug report
+    #[arg(long, conflicts_with = "json")]
+    markdown: bool,
     #[command(flatten)]
     view: View,
 }
@@ -42,5 +45,5 @@ pub fn main(args: Args) -> Result<ExitCode> {
         };
         File::create(path).and_then(write).with_context(|| format!("cannot write {}", path.display()))?;
     }
-    super::show(&report, args.view.json, render::report::text)
+    super::show(&report, args.view.json, if args.markdown { render::markdown::report } else { render::report::text })
 }

@@ -6,6 +6,7 @@ use rustc_hash::FxHashMap;
 const PROTO: u8 = 0x80;
 const LONG1: u8 = 0x8a;
 const BININT: u8 = b'J';
+const NEWTRUE: u8 = 0x88;
 const NEWFALSE: u8 = 0x89;
 const BINUNICODE: u8 = b'X';
 const EMPTY_LIST: u8 = b']';
@@ -16,6 +17,9 @@ const SETITEMS: u8 = b'u';
 const LONG_BINPUT: u8 = b'r';
 const LONG_BINGET: u8 = b'j';
 const STOP: u8 = b'.';
+
+/// PyTorch's viewer passes a batch as the arguments of one call, and a browser allows only so many.
+const BATCH: u64 = 1000;
 
 pub struct Pickler {
     bytes: Vec<u8>,
@@ -41,8 +45,8 @@ impl Pickler {
         self.bytes.extend(&u128::from(number).to_le_bytes()[..length]);
     }
 
-    pub fn no(&mut self) {
-        self.bytes.push(NEWFALSE);
+    pub fn boolean(&mut self, value: bool) {
+        self.bytes.push(if value { NEWTRUE } else { NEWFALSE });
     }
 
     /// Returns itself, so that a value can follow its key.
@@ -55,7 +59,12 @@ impl Pickler {
 
     pub fn list<T>(&mut self, items: impl IntoIterator<Item = T>, mut write: impl FnMut(&mut Pickler, T)) {
         self.bytes.extend([EMPTY_LIST, MARK]);
-        items.into_iter().for_each(|item| write(self, item));
+        for (item, number) in items.into_iter().zip(1u64..) {
+            write(self, item);
+            if number.is_multiple_of(BATCH) {
+                self.bytes.extend([APPENDS, MARK]);
+            }
+        }
         self.bytes.push(APPENDS);
     }
 

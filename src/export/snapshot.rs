@@ -23,6 +23,7 @@ struct Segment {
 
 #[derive(Default)]
 struct Device {
+    is_expandable: bool,
     live: Vec<Block>,
     history: Vec<(Nanos, &'static str, Block)>,
 }
@@ -69,17 +70,23 @@ pub fn encode(selection: &Selection, moment: &Moment) -> Result<Encoded> {
     }
     usage::each_block(process, |block, freed| {
         let Some(device) = device_of(&block).filter(|_| block.time <= now) else { return };
-        let (start, ends): (_, &[_]) = match block.account.pool {
-            Pool::Segment(_) => ("segment_alloc", &["segment_free"]),
-            _ => ("alloc", &["free_requested", "free_completed"]),
+        let (starts, ends): (&[_], &[_]) = match block.account.pool {
+            Pool::Segment(device) if process.mapping_devices.contains(&device) => (&["segment_map"], &["segment_unmap"]),
+            Pool::Segment(_) => (&["segment_alloc"], &["segment_free"]),
+            // The viewer draws a tensor only inside a segment, and on the CPU each is its own.
+            Pool::CpuTensor => (&["segment_alloc", "alloc"], &["free_requested", "free_completed", "segment_free"]),
+            _ => (&["alloc"], &["free_requested", "free_completed"]),
         };
         let history = &mut devices.entry(device).or_default().history;
-        history.push((block.time, start, block));
+        history.extend(starts.iter().map(|&action| (block.time, action, block)));
         if let Some(time) = freed.filter(|&time| time <= now) {
             history.extend(ends.iter().map(|&action| (time, action, block)));
         }
     });
-    devices.values_mut().for_each(|device| device.history.sort_by_key(|event| event.0));
+    for (number, device) in &mut devices {
+        device.history.sort_by_key(|event| event.0);
+        device.is_expandable = process.mapping_devices.contains(number);
+    }
 
     let pid = process.header.pid;
     let notes = [
@@ -92,14 +99,14 @@ pub fn encode(selection: &Selection, moment: &Moment) -> Result<Encoded> {
     Ok(Encoded { bytes, notes: notes.into_iter().flatten().collect() })
 }
 
-/// A tensor that lies in no segment gets one, and segments that a tensor spans become one.
-fn segments(mut blocks: Vec<Block>) -> Vec<Segment> {
+/// A tensor that lies in no segment gets one, and the adjoining pieces of an expandable segment become one.
+fn segments(mut blocks: Vec<Block>, is_expandable: bool) -> Vec<Segment> {
     let is_tensor = |block: &Block| !matches!(block.account.pool, Pool::Segment(_));
     blocks.sort_by_key(|block| (block.address, is_tensor(block)));
     let mut segments: Vec<Segment> = Vec::new();
     for block in blocks {
         let (start, end) = (block.address, block.address.saturating_add(block.size));
-        if segments.last().is_none_or(|last| last.end <= start) {
+        if segments.last().is_none_or(|last| last.end < start || last.end == start && !is_expandable) {
             segments.push(Segment { start, end, stack: block.account.stack, tensors: Vec::new() });
         }
         if let Some(last) = segments.last_mut() {
@@ -114,9 +121,9 @@ fn write(devices: &BTreeMap<u8, Device>, sites: &Sites, started: u64) -> Vec<u8>
     Pickler::dump(|out| {
         out.dict(|out| {
             let all = devices.iter().flat_map(|(&number, device)| {
-                segments(device.live.clone()).into_iter().map(move |segment| (number, segment))
+                segments(device.live.clone(), device.is_expandable).into_iter().map(move |segment| (number, segment))
             });
-            out.text("segments").list(all, |out, (device, segment)| write_segment(out, sites, device, &segment));
+            out.text("segments").list(all, |out, (device, segment)| write_segment(out, sites, device, &segment, devices[&device].is_expandable));
             let numbers = 0..=devices.keys().copied().max().unwrap_or(0);
             out.text("device_traces").list(numbers, |out, number| {
                 out.list(devices.get(&number).into_iter().flat_map(|device| &device.history), |out, event| {
@@ -135,7 +142,7 @@ fn write(devices: &BTreeMap<u8, Device>, sites: &Sites, started: u64) -> Vec<u8>
     })
 }
 
-fn write_segment(out: &mut Pickler, sites: &Sites, device: u8, segment: &Segment) {
+fn write_segment(out: &mut Pickler, sites: &Sites, device: u8, segment: &Segment, is_expandable: bool) {
     // Tensors and the gaps between them, as start, end and stack.
     let (mut parts, mut cursor) = (Vec::new(), segment.start);
     for tensor in &segment.tensors {
@@ -157,7 +164,7 @@ fn write_segment(out: &mut Pickler, sites: &Sites, device: u8, segment: &Segment
         out.text("stream").number(0);
         out.text("segment_type").text(if size <= SMALL_SEGMENT { "small" } else { "large" });
         out.text("segment_pool_id").list([0, 0], Pickler::number);
-        out.text("is_expandable").no();
+        out.text("is_expandable").boolean(is_expandable);
         write_frames(out, sites, segment.stack);
         out.text("blocks").list(parts, |out, (start, end, stack)| {
             out.dict(|out| {

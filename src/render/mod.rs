@@ -3,6 +3,8 @@
 pub mod diff;
 pub mod html;
 pub mod live;
+pub(crate) mod markdown;
+pub(crate) mod metrics;
 pub mod page;
 pub(crate) mod peak;
 pub mod reconcile;

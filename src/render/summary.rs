@@ -51,7 +51,10 @@ pub fn verdict(report: &Report) -> (Tone, &'static str, String) {
             let cause = dead.crash.as_deref().filter(|_| dead.oom.is_none()).unwrap_or("out-of-memory");
             (Tone::Bad, "DIED", format!("of {cause}; nothing had kept growing over {span}"))
         }
-        _ => (Tone::Good, "NO LEAK", format!("nothing keeps growing over {span}")),
+        _ => match &report.allowed_growth {
+            Some(allowed) => (Tone::Good, "NO LEAK", format!("nothing grows by more than the {allowed} allowed, over {span}")),
+            None => (Tone::Good, "NO LEAK", format!("nothing keeps growing over {span}")),
+        },
     }
 }
 

@@ -57,7 +57,7 @@ pub fn lines(status: &Status, mut page: Page) -> String {
     if let Some(report) = &status.report {
         for group in report.groups.iter().take(LEAKS_SHOWN) {
             let rate = summary::rate(group.bytes_per_step, group.bytes_per_second);
-            page.plain(&format!("  +{rate} of {}  {}", group.space, leak(report, group)));
+            page.plain(&format!("  +{rate} of {}  {}", words::memory(&group.space), leak(report, group)));
         }
     }
     status.problems.iter().for_each(|problem| page.plain(&format!("  note: {problem}")));

@@ -115,6 +115,15 @@ pub fn shapes(holder: &Holder) -> Option<String> {
         .then(|| listed.join(", ") + if holder.shapes.len() > 3 { ", …" } else { "" } + &when_counted(holder))
 }
 
+/// A space's name as it reads after "of".
+pub(crate) fn memory(space: &str) -> &str {
+    match space {
+        "cpu" => "CPU memory",
+        "pinned" => "pinned memory",
+        other => other,
+    }
+}
+
 pub fn process(identity: &Identity) -> String {
     identity.to_string()
 }

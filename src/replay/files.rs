@@ -1,11 +1,14 @@
 //! Finding a trace's files and reading their records.
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, bail};
 use leakline_trace::decode::{Decoder, Error};
 use leakline_trace::{Header, PROCESS_EXTENSION, RUN_EXTENSION, Record, TAIL_EXTENSIONS};
 use std::collections::BTreeSet;
 use std::fs::File;
 use std::path::{Path, PathBuf};
+
+/// Far more than a second of records.
+const MAX_TAIL_RECORDS: u64 = 100_000;
 
 #[derive(Default)]
 pub struct Listing {
@@ -19,7 +22,10 @@ pub fn list(paths: &[PathBuf]) -> Result<Listing> {
     let (mut listing, mut seen) = (Listing::default(), BTreeSet::new());
     for given in paths {
         let cannot = || format!("cannot open the trace {}", given.display());
-        let path = given.canonicalize().with_context(cannot)?;
+        let path = match (given.canonicalize(), given.to_str().and_then(|text| text.parse::<u32>().ok())) {
+            (Err(_), Some(pid)) => bail!("there is no trace named {pid}; to look at a running process, use `leakline attach {pid}`"),
+            (path, _) => path.with_context(cannot)?,
+        };
         let folder = if path.is_dir() { &path } else { path.parent().unwrap_or(&path) };
         let entries = std::fs::read_dir(folder);
         let entries = if path.is_dir() { Some(entries.with_context(cannot)?) } else { entries.ok() };
@@ -35,6 +41,20 @@ pub fn list(paths: &[PathBuf]) -> Result<Listing> {
         }
     }
     Ok(listing)
+}
+
+/// What may have been meant by a path that holds no trace.
+pub(crate) fn hint(path: &Path) -> Option<String> {
+    let name = path.display().to_string();
+    if [".tar", ".tar.gz", ".tgz", ".tar.xz", ".tar.zst", ".tar.bz2", ".zip"].iter().any(|ending| name.ends_with(ending)) {
+        return Some(format!("{name} is an archive; unpack it, and give the folder inside"));
+    }
+    let entries = |folder: &Path| std::fs::read_dir(folder).into_iter().flatten().flatten().map(|entry| entry.path()).take(1000);
+    let is_trace = |folder: &PathBuf| entries(folder).any(|file| file.extension().is_some_and(|found| found == PROCESS_EXTENSION));
+    let mut traces = Vec::from_iter(entries(path).filter(is_trace));
+    traces.sort_by_key(|folder| folder.metadata().and_then(|about| about.modified()).ok());
+    let which = if traces.len() > 1 { format!("{} folders in it are, the newest being", traces.len()) } else { "a folder in it is:".to_owned() };
+    Some(format!("{name} is not a trace, but {which} {}", traces.last()?.display()))
 }
 
 /// One process's file, as long as it was when first read: a running program may add to it between passes.
@@ -58,16 +78,21 @@ pub fn open(path: &Path) -> Result<Decoder<File>, Error> {
     Decoder::new(File::open(path).map_err(Error::Io)?)
 }
 
-/// The newest whole tail that continues a file which holds this many checkpoints.
+/// The newest whole tail of version 1 that continues a file which holds this many checkpoints.
 pub fn tail_of(path: &Path, checkpoints: u64) -> Vec<Record> {
+    newest_tail(path, checkpoints, None)
+}
+
+/// The newest whole tail that continues a file which has been read for `length` bytes.
+pub(crate) fn newest_tail(path: &Path, checkpoints: u64, length: Option<u64>) -> Vec<Record> {
     let read = |extension| {
         let mut records = Vec::new();
-        let reading =
-            ProcessFile::new(&path.with_extension(extension)).read_at_most(64, &mut |record, _| records.push(record));
+        ProcessFile::new(&path.with_extension(extension)).read_at_most(MAX_TAIL_RECORDS, &mut |record, _| records.push(record));
+        // One that was being written has lost its end, which holds the newest checkpoint.
+        let is_whole = records.iter().rev().find(|record| !matches!(record, Record::Peak(_))).is_some_and(|last| matches!(last, Record::Checkpoint(_)));
         match records.first() {
-            Some(&Record::Tail { checkpoints: base, time }) if base == checkpoints && reading.records > 1 => {
-                Some((time, records))
-            }
+            Some(&Record::Tail { checkpoints: base, time }) if base == checkpoints && records.len() > 1 => Some(((true, time), records)),
+            Some(&Record::TailAt { length: base, time }) if Some(base) == length => Some(((is_whole, time), records)),
             _ => None,
         }
     };
@@ -116,7 +141,7 @@ impl ProcessFile {
             visit(record, offset);
         });
         self.records = Some(reading.records);
-        self.tail = tail_of(&self.path, checkpoints);
+        self.tail = newest_tail(&self.path, checkpoints, Some(bytes));
         self.tail.iter().for_each(|record| visit(record.clone(), bytes));
         reading
     }

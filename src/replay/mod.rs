@@ -53,7 +53,7 @@ impl Trace {
             survey.map_or_else(|problem| unreadable.push(problem), |process| processes.push(process));
         }
         if processes.is_empty() {
-            match unreadable.first() {
+            match files::hint(&paths[0]).as_ref().or(unreadable.first()) {
                 Some(problem) => bail!("{problem}"),
                 None => bail!("{} holds no trace; make one with `leakline run -o DIR -- COMMAND`", paths[0].display()),
             }

@@ -71,6 +71,8 @@ pub struct Process {
     pub(crate) keepers: super::keepers::Keepers,
     /// The last checkpoint before any `nn.Module` was called.
     pub(crate) first_model_call: Option<u64>,
+    /// Those whose segments are expandable.
+    pub(crate) mapping_devices: Vec<u8>,
     /// It has records of what its tensors are for.
     pub(crate) has_models: bool,
     /// Known once its relatives have been read too.
@@ -115,6 +117,7 @@ impl Process {
             last_active: FxHashMap::default(),
             keepers: Default::default(),
             first_model_call: None,
+            mapping_devices: Vec::new(),
             has_models: false,
             role: Default::default(),
         }
@@ -158,6 +161,7 @@ impl Process {
 }
             Some(Record::Stored { path, stack }) => self.keepers.store(path, stack),
             Some(Record::Model(model)) => (self.has_models, self.held_up) = (true, self.held_up.saturating_add(model.pause)),
+            Some(Record::MappedSegments(device)) => self.mapping_devices.push(device),
             Some(Record::Host(gauge)) => self.host = Some(gauge),
             Some(Record::Vitals(vitals)) => {
                 self.busy.processor(self.host.map_or(0, |gauge| gauge.time), vitals.processor);

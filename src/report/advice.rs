@@ -14,11 +14,11 @@ pub fn for_finding(finding: &Finding, censuses: &HolderHistory) -> Option<String
             "the driver holds it, outside any allocation: look for graphs, streams, events or modules made every step"
         }
         Kind::Unexplained => {
-            "no allocation accounts for it: try --exact, and look for thread stacks or a private allocator"
+            "no allocation accounts for it: record with --exact, and look for thread stacks or a private allocator"
         }
         Kind::Cache => "PyTorch reuses it; torch.cuda.empty_cache() returns it if another process needs it",
         Kind::Fragmentation if on_device => {
-            "small long-lived tensors pin large segments: try PYTORCH_CUDA_ALLOC_CONF=expandable_segments:True"
+            "small long-lived tensors pin large segments: set PYTORCH_CUDA_ALLOC_CONF=expandable_segments:True"
         }
         _ => return None,
     };
@@ -79,8 +79,8 @@ fn without_holder(finding: &Finding, censuses: &HolderHistory) -> &'static str {
 pub fn for_death(cause: OomCause, on_device: bool) -> &'static str {
     match cause {
         OomCause::Leak => "fix the leak below",
-        OomCause::Fragmentation if on_device => "try PYTORCH_CUDA_ALLOC_CONF=expandable_segments:True",
-        OomCause::Fragmentation => "try MALLOC_MMAP_THRESHOLD_=65536 and MALLOC_ARENA_MAX=2, or jemalloc",
+        OomCause::Fragmentation if on_device => "set PYTORCH_CUDA_ALLOC_CONF=expandable_segments:True",
+        OomCause::Fragmentation => "set MALLOC_MMAP_THRESHOLD_=65536 and MALLOC_ARENA_MAX=2, or preload jemalloc",
         OomCause::OtherProcess if on_device => "end the other process, or pick a free GPU with CUDA_VISIBLE_DEVICES",
         OomCause::OtherProcess => "use fewer workers, or ask for more memory",
         OomCause::TooLarge => "use a smaller batch, lower precision or activation checkpointing",

@@ -2,6 +2,7 @@
 
 mod advice;
 mod audit;
+pub(crate) mod baseline;
 mod blamed;
 mod driver;
 mod fingerprint;
@@ -27,6 +28,7 @@ mod wrappers;
 use crate::replay::moment::Moment;
 use crate::replay::survey::Process;
 use crate::replay::{Trace, snapshot};
+use crate::units::size;
 use anyhow::{Result, bail};
 use model::*;
 use rayon::prelude::*;
@@ -103,6 +105,10 @@ pub fn build(trace: &Trace, options: &Options) -> Result<Report> {
         schema: SCHEMA,
         verdict,
         undecided,
+        allowed_growth: options.max_growth.map(|rate| match rate {
+            Rate::PerStep(bytes) => format!("{} per step", size(bytes as u64)),
+            Rate::PerSecond(bytes) => format!("{} per hour", size((bytes * 3600.0) as u64)),
+        }),
         partial,
         damaged,
         traces,

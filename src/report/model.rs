@@ -17,6 +17,8 @@ pub struct Report {
     pub verdict: Verdict,
     /// Given when the verdict is `TooShort`.
     pub undecided: Option<Undecided>,
+    /// What `--max-growth` allowed, in words.
+    pub allowed_growth: Option<String>,
     pub partial: bool,
     /// Of the reasons for `partial`, a file that is cut or corrupt.
     pub damaged: bool,

@@ -57,10 +57,18 @@ impl Watcher {
         if !ended {
             status.report = newest.or(status.report.take());
         } else if !status.ended {
-            let options = Options { user_code: self.user_code.clone(), ..Options::default() };
-            status.report = Some(report::build(&Trace::open(&self.follower.paths)?, &options)?);
+            self.diagnose_now()?;
         }
-        status.ended = ended;
+        self.status.ended = ended;
+        Ok(())
+    }
+
+    /// Does not wait for the analysis in the background.
+    pub(crate) fn diagnose_now(&mut self) -> Result<()> {
+        if !self.status.ended {
+            let options = Options { user_code: self.user_code.clone(), ..Options::default() };
+            self.status.report = Some(report::build(&Trace::open(&self.follower.paths)?, &options)?);
+        }
         Ok(())
     }
 }

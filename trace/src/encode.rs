@@ -57,14 +57,27 @@ impl Encoder {
     }
 
     pub fn drain_into(&mut self, out: &mut Vec<u8>) {
+        self.copy_into(out);
+        self.records.clear();
+        self.ends.clear();
+    }
+
+    /// Takes over the records of another.
+    pub fn append(&mut self, other: Encoder) {
+        let start = self.records.len();
+        self.ends.extend((!other.ends.is_empty() || other.len() + start >= CHUNK_TARGET).then_some(start));
+        self.ends.extend(other.ends.iter().map(|end| start + end));
+        self.records.extend(other.records);
+    }
+
+    pub fn copy_into(&self, out: &mut Vec<u8>) {
         let mut start = 0;
-        for end in self.ends.drain(..).chain([self.records.len()]) {
+        for end in self.ends.iter().copied().chain([self.records.len()]) {
             if end > start {
                 write_chunk(&self.records[start..end], out);
             }
             start = end;
         }
-        self.records.clear();
     }
 }
 

@@ -127,7 +127,7 @@ data! {
         Note(String),
         ChildEnded(ChildEnded),
         End { time: Nanos, ending: Ending },
-        /// Opens a tail file, which continues a process file that holds this many checkpoints.
+        /// In version 1, opens a tail file that continues a process file which holds this many checkpoints.
         Tail { checkpoints: u64, time: Nanos },
         Vitals(crate::Vitals),
         MappedFiles(crate::MappedFiles),
@@ -139,6 +139,10 @@ data! {
         Profile(crate::training::Profile),
         /// The most that each account's space has held just after one of the account's own allocations.
         Highs(Vec<(Account, Bytes)>),
+        /// Opens a tail file, which continues a process file of this many bytes.
+        TailAt { length: u64, time: Nanos },
+        /// The framework maps this device's segments piece by piece: they are expandable.
+        MappedSegments(u8),
     }
 
     #[derive(Default)]

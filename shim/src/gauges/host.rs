@@ -3,7 +3,7 @@
 use crate::state::lane;
 use crate::sys::clock::{self, MILLISECOND, SECOND};
 use crate::sys::context::ForkChild;
-use crate::sys::{self, PAGE, lock::Lock};
+use crate::sys::{self, page_size, lock::Lock};
 use leakline_trace::cgroup::Cgroup;
 use leakline_trace::{Bytes, HostGauge, Nanos};
 use std::fs::read_to_string;
@@ -63,7 +63,7 @@ impl HostGauges {
             rss: kibibytes(&status, "VmRSS").unwrap_or(0),
             file_backed: kibibytes(&status, "RssFile").unwrap_or(0),
             shared: kibibytes(&status, "RssShmem").unwrap_or(0),
-            recorder: (sys::allocator::mapped_bytes() + lane::resident_bytes()).next_multiple_of(PAGE as u64),
+            recorder: (sys::allocator::mapped_bytes() + lane::resident_bytes()).next_multiple_of(page_size() as u64),
             dev_shm: dev_shm_used(),
             cgroup_used: cgroup.used(),
             cgroup_limit: cgroup.limit(),

@@ -8,7 +8,7 @@ use crate::control::events;
 use crate::recorder::reservations;
 use crate::state::event::{Event, Kind};
 use crate::state::thread;
-use crate::sys::{self, PAGE, elf, malloc, pages};
+use crate::sys::{self, page_size, elf, malloc, pages};
 use crate::{arch, cpython};
 use leakline_trace::Pool;
 
@@ -100,7 +100,7 @@ fn record(which: usize, kind: Kind, arguments: Arguments, real: impl FnOnce() ->
 }
 
 fn range(kind: Kind, address: usize, length: usize) -> Event {
-    Event { size: length.checked_next_multiple_of(PAGE).unwrap_or(0) as u64, ..Event::new(kind, Pool::Heap, address) }
+    Event { size: length.checked_next_multiple_of(page_size()).unwrap_or(0) as u64, ..Event::new(kind, Pool::Heap, address) }
 }
 
 /// Sets a reservation apart from the heap's blocks and Python's objects.
@@ -149,7 +149,7 @@ fn remap([old, old_length, length, ..]: Arguments, real: impl FnOnce() -> usize)
 }
 
 fn unmap([address, length, ..]: Arguments, real: impl FnOnce() -> usize) -> usize {
-    if address.is_multiple_of(PAGE) {
+    if address.is_multiple_of(page_size()) {
         // A reservation that is filled and dropped between two measurements would be missing from the peak.
         if length as u64 >= reservations::LEAST_BYTES
             && tracked::remove(key(address))

@@ -226,8 +226,7 @@ impl Recorder {
         if std::mem::replace(&mut self.schedule.tail_is_current, state) == state && !changed {
             return None;
         }
-        let mut records = vec![Record::Tail { checkpoints: self.schedule.count, time: self.time }];
-        records.extend(self.censuses.unwritten.clone());
+        let mut records = self.censuses.unwritten.clone();
         records.extend(gauge.filter(|_| self.journal.budget.is_squeezed()));
         records.push(Record::Checkpoint(self.describe(Reason::Tick, false)));
         records.extend(self.ledger.accounts.peaks(false).into_iter().map(Record::Peak));

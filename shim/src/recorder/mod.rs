@@ -22,6 +22,7 @@ pub mod reservations;
 mod rhythm;
 mod source;
 pub mod stores;
+mod tails;
 
 use crate::capture::stack;
 use crate::cpython;
@@ -65,6 +66,8 @@ pub struct Recorder {
     work: u64,
     steps: u64,
     counts_early_blocks: bool,
+    /// Those whose segments are expandable.
+    mapping_devices: Vec<u8>,
     /// The thread that last allocated, whose frames a census will need.
     pub busy_thread: u32,
 }
@@ -150,6 +153,7 @@ impl Recorder {
             Kind::Iterated => return self.iterated(thread, &event),
             Kind::Stored => return self.stored(event.address, event.stack),
             Kind::FileMapped => self.mapped_files.add(event.address, event.size, event.stack),
+            Kind::Moved => self.notice_mapping(event.pool),
             Kind::ChildKilled => self.child_killed(&event),
             Kind::Object if !objects.on => return,
             Kind::Object => objects.allocated += event.precision.weight(event.size) / event.size.max(1),
@@ -208,6 +212,16 @@ impl Recorder {
         if let Some((head, turns)) = self.iterations.observe(thread, event) {
             let turn = self.loops.set_count(head, turns);
             self.consider_checkpoint(turn);
+        }
+    }
+
+    #[cold]
+    fn notice_mapping(&mut self, pool: Pool) {
+        if let Pool::Segment(device) = pool
+            && !self.mapping_devices.contains(&device)
+        {
+            self.mapping_devices.push(device);
+            self.journal.write(&Record::MappedSegments(device));
         }
     }
 

@@ -1,10 +1,11 @@
 //! The files. None is kept open, so the program can close or reuse any descriptor it likes.
 
+use super::tails::{self, Mapping};
 use crate::state::config;
 use crate::sys::context::ForkChild;
 use crate::sys::{self, lock::Lock};
 use leakline_trace::encode::{self, Encoder};
-use leakline_trace::{Header, MARKS_FILE, PROCESS_EXTENSION, Record, TAIL_EXTENSIONS};
+use leakline_trace::{Header, MARKS_FILE, Nanos, PROCESS_EXTENSION, Record, TAIL_EXTENSIONS};
 use std::fs::{self, DirBuilder, File, OpenOptions, Permissions};
 use std::io::{self, Write};
 use std::os::unix::fs::{DirBuilderExt, FileExt, OpenOptionsExt, PermissionsExt};
@@ -12,10 +13,16 @@ use std::path::PathBuf;
 
 pub static OUTPUT: Lock<Option<Output>> = Lock::new(None);
 
+#[derive(Default)]
 pub struct Output {
     /// Host, process id and start time, so that no two processes anywhere share a name.
     stem: String,
     length: u64,
+    /// Records that are in the tail, and not yet in the file.
+    pub waiting: Encoder,
+    /// The newest state, which ends each tail, and the lengths of the file and of `waiting` at the last one.
+    newest: (Vec<Record>, (u64, usize)),
+    tails: [Option<Mapping>; 2],
     tails_written: usize,
     /// How much of the marks file was there before, or has been acted on.
     marks_read: Option<u64>,
@@ -25,7 +32,7 @@ pub struct Output {
 pub fn open(header: &Header) {
     let host: String = header.host.chars().map(|c| if c.is_ascii_alphanumeric() { c } else { '_' }).collect();
     let stem = format!("{host}-{}-{:x}", header.pid, header.started);
-    *OUTPUT.lock() = Some(Output { stem, length: 0, tails_written: 0, marks_read: None, buffer: Vec::new() });
+    *OUTPUT.lock() = Some(Output { stem, ..Output::default() });
 }
 
 pub fn forget_parent(child: &ForkChild) {
@@ -45,7 +52,7 @@ impl Output {
 
     fn open(&self, extension: &str, create: bool) -> io::Result<File> {
         let mut options = OpenOptions::new();
-        options.write(true).create_new(create).append(extension == PROCESS_EXTENSION);
+        options.read(true).write(true).create_new(create).append(extension == PROCESS_EXTENSION);
         let file = options.mode(0o600).custom_flags(libc::O_NOFOLLOW).open(self.path(extension))?;
         if create {
             // The program's umask may have taken the owner's own rights away. Some file systems have none to set.
@@ -54,8 +61,13 @@ impl Output {
         Ok(file)
     }
 
-    pub fn append(&mut self, records: &mut Encoder) -> io::Result<()> {
-        if records.is_empty() {
+    pub fn length(&self) -> u64 {
+        self.length
+    }
+
+    /// Moves what is waiting to the file.
+    pub fn append(&mut self) -> io::Result<()> {
+        if self.waiting.is_empty() {
             return Ok(());
         }
         let is_new = self.length == 0;
@@ -65,31 +77,45 @@ impl Output {
             self.buffer.extend(encode::preamble());
             self.new_marks();
         }
-        records.drain_into(&mut self.buffer);
+        self.waiting.drain_into(&mut self.buffer);
         self.length += self.buffer.len() as u64;
         check_size_limit(self.length)?;
         self.open(PROCESS_EXTENSION, is_new)?.write_all(&self.buffer)
     }
 
-    /// Overwrites the older of the two tails, so that one is whole whenever the process dies.
-    pub fn write_tail(&mut self, records: &[Record]) -> io::Result<()> {
-        let bytes = encode::file(records);
-        check_size_limit(bytes.len() as u64)?;
-        let file = self.open(TAIL_EXTENSIONS[self.tails_written % 2], self.tails_written < 2)?;
+    /// Overwrites the older of the two tails, so that one is whole whenever the process dies. Without `newest`, the
+    /// state is as it was. `touch` goes through the file system, which shows other hosts that the process lives.
+    pub fn write_tail(&mut self, newest: Option<Vec<Record>>, time: Nanos, touch: bool) -> io::Result<()> {
+        let lengths = (self.length, self.waiting.len());
+        if std::mem::replace(&mut self.newest.1, lengths) == lengths && newest.is_none() && !touch {
+            return Ok(());
+        }
+        self.newest.0 = newest.unwrap_or_else(|| std::mem::take(&mut self.newest.0));
+        let mut bytes = encode::file(&[Record::TailAt { length: self.length, time }]);
+        self.waiting.copy_into(&mut bytes);
+        bytes.extend(&encode::file(&self.newest.0)[encode::preamble().len()..]);
+        bytes.extend(tails::TERMINATOR);
+        let (turn, is_new) = (self.tails_written % 2, self.tails_written < 2);
         self.tails_written += 1;
-        file.write_all_at(&bytes, 0)?;
-        file.set_len(bytes.len() as u64)
+        if touch || !self.tails[turn].as_ref().is_some_and(|tail| tail.write(&bytes)) {
+            check_size_limit(tails::room_for(bytes.len()) as u64)?;
+            self.tails[turn] = None;
+            self.tails[turn] = Mapping::write_and_map(&self.open(TAIL_EXTENSIONS[turn], is_new)?, &bytes)?;
+        }
+        Ok(())
     }
 
     pub fn remove_tails(&mut self) {
+        (self.tails, self.newest) = Default::default();
         for extension in TAIL_EXTENSIONS.iter().take(std::mem::take(&mut self.tails_written)) {
             let _ = fs::remove_file(self.path(extension));
         }
     }
 
-    pub fn folder_size(&self) -> u64 {
+    /// The bytes and the number of the folder's files.
+    pub fn folder_size(&self) -> (u64, u64) {
         let entries = sys::folder::entries(&config::get().folder);
-        entries.filter_map(|entry| entry.symlink_metadata().ok()).map(|about| about.len()).sum()
+        entries.filter_map(|entry| entry.symlink_metadata().ok()).fold((0, 0), |(bytes, count), about| (bytes + about.len(), count + 1))
     }
 
     /// The names that `leakline mark` has added since the last call.

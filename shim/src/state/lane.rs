@@ -3,7 +3,7 @@
 
 use super::event::Event;
 use super::thread::{self, Thread};
-use crate::arch::prefetch;
+use crate::arch::{ADDRESS_BITS, prefetch};
 use crate::sys::{self, clock};
 use leakline_trace::NodeId;
 use std::cell::{Cell, UnsafeCell};
@@ -11,7 +11,8 @@ use std::mem::MaybeUninit;
 use std::sync::atomic::Ordering::{Acquire, Relaxed, Release, SeqCst};
 use std::sync::atomic::{AtomicBool, AtomicPtr, AtomicU32, AtomicUsize};
 
-pub const SCRATCH_BYTES: usize = 33 << 10;
+/// The unwinder's table of rules doubles with each bit of an address.
+pub const SCRATCH_BYTES: usize = (17 << 10) + (16 << 10 << (ADDRESS_BITS - 47));
 const SPARE_STACK: usize = 256 << 10;
 
 /// On cache lines of its own.

@@ -70,7 +70,7 @@ unsafe impl dlmalloc::Allocator for Pages {
     }
 
     fn page_size(&self) -> usize {
-        super::PAGE
+        super::page_size()
     }
 }
 

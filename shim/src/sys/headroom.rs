@@ -1,6 +1,6 @@
 //! Whether the process is near a limit on its address space, so that optional work should be left out.
 
-use super::{PAGE, allocator};
+use super::{page_size, allocator};
 
 /// Enough for a thread's stack and for work that is under way to end.
 const MARGIN: u64 = 24 << 20;
@@ -17,7 +17,7 @@ fn left() -> Option<u64> {
     let under = |(resource, column)| {
         let limit = super::soft_limit(resource)?;
         let sizes = std::fs::read_to_string("/proc/self/statm").ok()?;
-        Some(limit.saturating_sub(sizes.split(' ').nth(column)?.parse::<u64>().ok()? * PAGE as u64))
+        Some(limit.saturating_sub(sizes.split(' ').nth(column)?.parse::<u64>().ok()? * page_size() as u64))
     };
     [(libc::RLIMIT_AS, TOTAL), (libc::RLIMIT_DATA, DATA)].into_iter().filter_map(under).min()
 }

@@ -19,8 +19,16 @@ use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::atomic::AtomicU32;
 use std::time::Duration;
 
-pub use crate::arch::PAGE;
 pub use escape::contain;
+
+/// No page is smaller, so what is readable at one address is so throughout such a stretch.
+pub const LEAST_PAGE: usize = 4096;
+
+/// On Arm, the kernel chooses among 4, 16 and 64 KiB.
+pub fn page_size() -> usize {
+    // SAFETY: the call only reads the auxiliary vector.
+    unsafe { libc::getauxval(libc::AT_PAGESZ) as usize }.max(LEAST_PAGE)
+}
 
 /// Zeroed pages straight from the kernel.
 pub fn map_pages(length: usize) -> Option<*mut u8> {

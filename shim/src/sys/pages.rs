@@ -1,13 +1,13 @@
 //! Which pages of a mapping are in memory.
 
-use super::PAGE;
+use super::page_size;
 
 /// Of a sanitizer's terabytes only the start is measured.
 const MOST_MEASURED: u64 = 64 << 30;
 
 /// The bytes of a range that are in memory. None if it is no longer mapped.
 pub fn resident(start: u64, length: u64) -> Option<u64> {
-    let (page, end) = (PAGE, start + length.min(MOST_MEASURED));
+    let (page, end) = (page_size(), start + length.min(MOST_MEASURED));
     let mut pages = vec![0u8; ((end - start) as usize).div_ceil(page).clamp(1, 16 << 10)];
     let stride = pages.len() * page;
     let part = |at: u64| {

@@ -20,7 +20,7 @@ pub fn entry(page: &mut Page, report: &Report, group: &Group, number: usize) {
         "{number}. {}{} of {}{}, +{}",
         if first.estimated { "about " } else { "" },
         size(group.live_bytes),
-        group.space,
+        words::memory(&group.space),
         group.count.map(|blocks| format!(" in {}", plural(blocks, first.objects.unwrap_or(noun)))).unwrap_or_default(),
         rate(group.bytes_per_step, group.bytes_per_second),
     );

@@ -15,20 +15,24 @@ const DEVICES_SHOWN: usize = 8;
 const DEVICE_USERS_SHOWN: usize = 4;
 
 pub fn text(report: &Report, mut page: Page) -> String {
+    write(&mut page, report);
+    page.finish()
+}
+
+pub(super) fn write(page: &mut Page, report: &Report) {
     for process in report.processes.iter().filter(|process| process.oom.is_some()).take(2) {
-        oom::section(&mut page, report, process);
+        oom::section(page, report, process);
     }
-    headline(&mut page, report);
+    headline(page, report);
     for (group, number) in report.groups.iter().take(LEAKS_SHOWN).zip(1..) {
-        leak::entry(&mut page, report, group, number);
+        leak::entry(page, report, group, number);
     }
     if let Some(rest) = report.groups.get(LEAKS_SHOWN..).filter(|rest| !rest.is_empty()) {
         let bytes = rest.iter().fold(0, |sum, group| group.total_bytes.saturating_add(sum));
         page.plain(&format!("and {} more, {} in all (see --json)", count(rest.len() as u64), size(bytes)));
     }
-    harmless(&mut page, report);
-    footer(&mut page, report);
-    page.finish()
+    harmless(page, report);
+    footer(page, report);
 }
 
 /// The process that the headline speaks of.
@@ -48,11 +52,11 @@ pub(super) fn headline(page: &mut Page, report: &Report) {
             let holder = finding.holders.first().map(words::holder);
             page.field(
                 "in doubt",
-                &format!("{} of {} at {}", size(finding.grown_bytes), finding.space, summary::origin(finding)),
+                &format!("{} of {} at {}", size(finding.grown_bytes), words::memory(&finding.space), summary::origin(finding)),
             );
             holder.inspect(|holder| page.field("held by", holder));
         }
-        match (&report.undecided, summary::power(process)) {
+        match (&report.undecided, summary::power(process).filter(|_| report.allowed_growth.is_none())) {
             (Some(undecided), _) => page.field("to settle", &undecided.advice),
             (None, Some(power)) => page.field("checked", &power),
             (None, None) => {}
@@ -137,7 +141,7 @@ fn footer(page: &mut Page, report: &Report) {
     devices(report, &mut row);
     if let Some(odd) = report.odd_ranks.first() {
         let (own, usual) = (size(odd.peak_bytes), size(odd.usual_bytes));
-        row("differs", &format!("rank {} peaks at {own} of {}, against {usual} in the others", odd.rank, odd.space));
+        row("differs", &format!("rank {} peaks at {own} of {}, against {usual} in the others", odd.rank, words::memory(&odd.space)));
     }
     if let Some(process) = subject(report) {
         if let Some(site) = &process.step_site {

@@ -6,6 +6,5 @@ pub mod prefetch;
 pub mod tls;
 pub mod unwind;
 
-pub const PAGE: usize = 4096;
 /// The bits of an address in user space.
 pub const ADDRESS_BITS: u32 = 47;

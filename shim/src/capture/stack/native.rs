@@ -4,9 +4,9 @@
 use super::cache::{Cache, mix};
 use super::rules::{self, Rule};
 use crate::arch::ADDRESS_BITS;
-use crate::arch::unwind::{self, RETURN_ADDRESS_DEPTH};
+use crate::arch::unwind::{self, code_address};
 use crate::state::thread::Thread;
-use crate::sys::{self, PAGE, elf, read};
+use crate::sys::{self, LEAST_PAGE, elf, read};
 use std::ops::Range;
 use std::sync::OnceLock;
 use std::sync::atomic::Ordering::SeqCst;
@@ -73,15 +73,15 @@ impl Scratch {
             if end - self.readable.end > 16 << 20 || !sys::is_readable(self.readable.end) {
                 return false;
             }
-            self.readable.end += PAGE;
+            self.readable.end += LEAST_PAGE;
         }
         true
     }
 
     #[cold]
     fn restart_readable(&mut self, stack_pointer: usize) {
-        let start = stack_pointer & !(PAGE - 1);
-        let known = std::mem::replace(&mut self.readable, start..start + PAGE);
+        let start = stack_pointer & !(LEAST_PAGE - 1);
+        let known = std::mem::replace(&mut self.readable, start..start + LEAST_PAGE);
         if start < known.start && known.start - start < 1 << 20 && self.extend_readable(known.start) {
             self.readable.end = known.end;
         }
@@ -109,7 +109,7 @@ impl Scratch {
                 if rule.saved_bp() != 0 {
                     bp = read(caller.sp - rule.saved_bp());
                 }
-                moved || read::<usize>(caller.sp - RETURN_ADDRESS_DEPTH) != caller.address
+                moved || code_address(read(caller.sp - rule.saved_return())) != caller.address
             }
         })
     }
@@ -160,14 +160,14 @@ pub fn unwind(thread: &Thread, scratch: &mut Scratch, only_to_python: bool) -> u
             break;
         }
         let caller_sp = if rule.is_from_bp() { bp } else { sp }.wrapping_add(rule.frame_bytes());
-        if caller_sp < sp + rule.saved_bp().max(RETURN_ADDRESS_DEPTH)
+        if caller_sp < sp + rule.saved_bp().max(rule.saved_return())
             || (caller_sp > scratch.readable.end && !scratch.extend_readable(caller_sp))
         {
             break;
         }
         // SAFETY: both words lie between the stack pointer and the end of the readable pages.
         unsafe {
-            address = read(caller_sp - RETURN_ADDRESS_DEPTH);
+            address = code_address(read(caller_sp - rule.saved_return()));
             if rule.saved_bp() != 0 {
                 bp = read(caller_sp - rule.saved_bp());
             }

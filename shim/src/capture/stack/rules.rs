@@ -1,6 +1,6 @@
 //! How to step from a frame to its caller, read from `.eh_frame` and packed into a word.
 
-use crate::arch::unwind::{FRAME_POINTER, RETURN_ADDRESS, RETURN_ADDRESS_DEPTH, STACK_POINTER};
+use crate::arch::unwind::{FRAME_POINTER, Layout, RETURN_ADDRESS, STACK_POINTER, VENDOR};
 use crate::sys::elf;
 use gimli::{BaseAddresses, CfaRule, EhFrame, EhFrameHdr, LittleEndian, RegisterRule, UnwindContext, UnwindSection};
 
@@ -14,10 +14,9 @@ impl Rule {
     const FROM_BP: u32 = 1;
     const EVALUATES: u32 = 2;
 
-    fn new(from_bp: bool, frame_bytes: i64, saved_bp: i64, evaluates: bool) -> Option<Rule> {
-        let words = u32::try_from(frame_bytes / 8).ok().filter(|&words| words > 0 && words < 1 << 18)?;
-        let saved = u32::from(u8::try_from(-saved_bp / 8).ok()?);
-        Some(Rule(words << 10 | saved << 2 | u32::from(evaluates) << 1 | u32::from(from_bp)))
+    #[inline(always)]
+    fn layout(self) -> Layout {
+        Layout(self.0 >> 2)
     }
 
     #[inline(always)]
@@ -34,13 +33,19 @@ impl Rule {
     /// From the stack or frame pointer up to the caller's stack pointer.
     #[inline(always)]
     pub fn frame_bytes(self) -> usize {
-        (self.0 >> 10) as usize * 8
+        self.layout().frame() as usize * 8
     }
 
     /// How far below the caller's stack pointer its frame pointer is saved; 0 if it is unchanged.
     #[inline(always)]
     pub fn saved_bp(self) -> usize {
-        (self.0 >> 2 & 0xff) as usize * 8
+        self.layout().frame_pointer() as usize * 8
+    }
+
+    /// How far below it the return address is.
+    #[inline(always)]
+    pub fn saved_return(self) -> usize {
+        self.layout().return_address() as usize * 8
     }
 }
 
@@ -51,16 +56,17 @@ pub fn find(address: usize) -> Option<Rule> {
     let bases = BaseAddresses::default().set_eh_frame_hdr(header.as_ptr() as u64);
     let header = EhFrameHdr::new(header, LittleEndian).parse(&bases, 8).ok()?;
     let start = header.eh_frame_ptr().direct().ok()?;
-    let (frames, bases) = (EhFrame::new(object.bytes_from(start as usize)?, LittleEndian), bases.set_eh_frame(start));
+    let (mut frames, bases) = (EhFrame::new(object.bytes_from(start as usize)?, LittleEndian), bases.set_eh_frame(start));
+    frames.set_vendor(VENDOR);
     let entry = header.table()?.fde_for_address(&frames, &bases, address as u64, EhFrame::cie_from_offset).ok()?;
     let mut context = UnwindContext::new();
     let row = entry.unwind_info_for_address(&frames, &bases, &mut context, address as u64).ok()?;
     let &CfaRule::RegisterAndOffset { register: base @ (STACK_POINTER | FRAME_POINTER), offset } = row.cfa() else {
         return None;
     };
-    let saved_bp = if let RegisterRule::Offset(offset) = row.register(FRAME_POINTER) { offset } else { 0 };
+    let depth = |register| u32::try_from(if let RegisterRule::Offset(offset) = row.register(register) { -offset / 8 } else { 0 }).ok();
+    let words = u32::try_from(offset / 8).ok().filter(|&words| words > 0)?;
+    let layout = Layout::new(words, depth(FRAME_POINTER)?, depth(RETURN_ADDRESS)?)?;
     let evaluates = crate::cpython::evaluation_loop() == Some(entry.initial_address() as usize);
-    (row.register(RETURN_ADDRESS) == RegisterRule::Offset(-(RETURN_ADDRESS_DEPTH as i64)))
-        .then(|| Rule::new(base == FRAME_POINTER, offset, saved_bp, evaluates))
-        .flatten()
+    Some(Rule(layout.0 << 2 | u32::from(evaluates) << 1 | u32::from(base == FRAME_POINTER)))
 }
