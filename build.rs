@@ -7,7 +7,8 @@ fn main() {
         println!("cargo::rerun-if-changed={input}");
     }
     let target = env::var("TARGET").expect("cargo sets TARGET");
-    let is_supported = ["x86_64-unknown-linux-gnu", "aarch64-unknown-linux-gnu"].iter().any(|name| target.starts_with(name));
+    let is_supported =
+        ["x86_64-unknown-linux-gnu", "aarch64-unknown-linux-gnu"].iter().any(|name| target.starts_with(name));
     assert!(is_supported, "leakline runs on x86-64 and 64-bit Arm Linux with glibc, not {target}");
     // A folder of its own, because the outer cargo holds the lock on the usual one.
     let folder = PathBuf::from(env::var_os("OUT_DIR").expect("cargo sets OUT_DIR")).join("shim");

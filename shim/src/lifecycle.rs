@@ -1,7 +1,7 @@
 //! What libc calls as the process starts, forks and exits.
 
-use crate::capture::{handovers, random, stores};
 use crate::capture::stack::{self, table::TABLE};
+use crate::capture::{handovers, random, stores};
 use crate::control::{backward, flush, holders, marks, session, writer};
 use crate::state::phase::{self, Phase};
 use crate::state::{PATIENCE, config, lane, message, thread};

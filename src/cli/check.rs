@@ -1,6 +1,9 @@
 use super::View;
 use crate::launch::{CannotRun, Recording, Run};
-use crate::render::{self, words::{plural, size}};
+use crate::render::{
+    self,
+    words::{plural, size},
+};
 use crate::replay::Trace;
 use crate::report::baseline::{Baseline, Comparison};
 use crate::report::model::{ProcessReport, Report, Verdict};
@@ -98,7 +101,11 @@ pub fn main(args: Args) -> Result<ExitCode> {
     )?;
     let comparison = baseline.map(|baseline| baseline.apply(&mut report));
     if !args.quiet {
-        super::show(&report, args.view.json, if args.markdown { render::markdown::report } else { render::report::text })?;
+        super::show(
+            &report,
+            args.view.json,
+            if args.markdown { render::markdown::report } else { render::report::text },
+        )?;
         if let Some(Comparison { new, faster, gone }) = &comparison {
             let lists = [("new", new), ("faster", faster), ("gone, so its entry can go too", gone)];
             lists.iter().for_each(|(label, list)| list.iter().for_each(|leak| super::say(&format!("{label}: {leak}"))));
@@ -110,8 +117,13 @@ pub fn main(args: Args) -> Result<ExitCode> {
         let (path, fresh) = (path.canonicalize().unwrap_or(path.clone()), format!("{}.new", std::process::id()));
         let fresh = path.with_extension(fresh);
         let written = std::fs::write(&fresh, text).and_then(|()| std::fs::rename(&fresh, &path));
-        written.inspect_err(|_| drop(std::fs::remove_file(&fresh))).with_context(|| format!("cannot write {}", path.display()))?;
-        return conclude((PASSED, format!("saved {} in {}", plural(report.groups.len() as u64, "leak"), path.display())));
+        written
+            .inspect_err(|_| drop(std::fs::remove_file(&fresh)))
+            .with_context(|| format!("cannot write {}", path.display()))?;
+        return conclude((
+            PASSED,
+            format!("saved {} in {}", plural(report.groups.len() as u64, "leak"), path.display()),
+        ));
     }
     conclude(failure.unwrap_or_else(|| judge(&report, &args)))
 }
@@ -152,7 +164,9 @@ fn judge(report: &Report, args: &Args) -> (u8, String) {
         _ if report.damaged => cannot("the trace is damaged"),
         Verdict::Leak => match report.findings.iter().find_map(|finding| finding.undecided.as_ref()) {
             Some(undecided) => cannot(&undecided.reason),
-            None => (PASSED, format!("check passed: the baseline accepts {}", plural(report.groups.len() as u64, "leak"))),
+            None => {
+                (PASSED, format!("check passed: the baseline accepts {}", plural(report.groups.len() as u64, "leak")))
+            }
         },
         _ if args.max_growth.is_some() && judged().all(|process| allowed(process).is_none()) => {
             cannot("no steps were found; give --max-growth per time (10M/h), or call leakline.step()")

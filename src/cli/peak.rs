@@ -26,5 +26,9 @@ pub struct Args {
 pub fn main(args: Args) -> Result<ExitCode> {
     let trace = Trace::open(&[args.trace])?;
     super::say_damage(&trace);
-    super::show(&report::peak::at(&trace, &args.at, args.fit, &args.view.user_code())?, args.view.json, render::peak::text)
+    super::show(
+        &report::peak::at(&trace, &args.at, args.fit, &args.view.user_code())?,
+        args.view.json,
+        render::peak::text,
+    )
 }

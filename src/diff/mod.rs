@@ -136,7 +136,9 @@ fn tally((trace, live): (String, Live)) -> (Side, BTreeMap<String, Tallies>) {
 /// By space, over all processes. What a process without roles has there is `other`.
 fn roles(live: &Live) -> BTreeMap<String, Roles> {
     let spaces = || live.processes.iter().flat_map(|process| &process.spaces);
-    let mut sums = BTreeMap::from_iter(spaces().filter(|space| space.roles.is_some()).map(|space| (space.name.clone(), Roles::default())));
+    let mut sums = BTreeMap::from_iter(
+        spaces().filter(|space| space.roles.is_some()).map(|space| (space.name.clone(), Roles::default())),
+    );
     for space in spaces() {
         let own = space.roles.unwrap_or(Roles { other: space.bytes, ..Roles::default() });
         sums.entry(space.name.clone()).and_modify(|sum| *sum = sum.plus(own));
@@ -173,7 +175,13 @@ fn space(name: String, sides: &[Vec<(Frame, Tally)>; 2]) -> SpaceDiff {
         })
         .collect();
     sites.sort_by_key(|site| Reverse(site.bytes.change.unsigned_abs()));
-    SpaceDiff { name, bytes: total(|tally| tally.bytes), count: total(|tally| tally.count), roles: BTreeMap::new(), sites }
+    SpaceDiff {
+        name,
+        bytes: total(|tally| tally.bytes),
+        count: total(|tally| tally.count),
+        roles: BTreeMap::new(),
+        sites,
+    }
 }
 
 /// The entries that differ, most first.

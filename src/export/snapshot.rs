@@ -71,7 +71,9 @@ pub fn encode(selection: &Selection, moment: &Moment) -> Result<Encoded> {
     usage::each_block(process, |block, freed| {
         let Some(device) = device_of(&block).filter(|_| block.time <= now) else { return };
         let (starts, ends): (&[_], &[_]) = match block.account.pool {
-            Pool::Segment(device) if process.mapping_devices.contains(&device) => (&["segment_map"], &["segment_unmap"]),
+            Pool::Segment(device) if process.mapping_devices.contains(&device) => {
+                (&["segment_map"], &["segment_unmap"])
+            }
             Pool::Segment(_) => (&["segment_alloc"], &["segment_free"]),
             // The viewer draws a tensor only inside a segment, and on the CPU each is its own.
             Pool::CpuTensor => (&["segment_alloc", "alloc"], &["free_requested", "free_completed", "segment_free"]),
@@ -123,7 +125,9 @@ fn write(devices: &BTreeMap<u8, Device>, sites: &Sites, started: u64) -> Vec<u8>
             let all = devices.iter().flat_map(|(&number, device)| {
                 segments(device.live.clone(), device.is_expandable).into_iter().map(move |segment| (number, segment))
             });
-            out.text("segments").list(all, |out, (device, segment)| write_segment(out, sites, device, &segment, devices[&device].is_expandable));
+            out.text("segments").list(all, |out, (device, segment)| {
+                write_segment(out, sites, device, &segment, devices[&device].is_expandable)
+            });
             let numbers = 0..=devices.keys().copied().max().unwrap_or(0);
             out.text("device_traces").list(numbers, |out, number| {
                 out.list(devices.get(&number).into_iter().flat_map(|device| &device.history), |out, event| {

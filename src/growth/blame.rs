@@ -71,7 +71,8 @@ impl Growing<'_> {
 /// In `x = cat([x, new])` a census meets the result on its way to `x`, and the name is what to fix.
 fn drop_temporaries_with_a_name(holdings: &mut Vec<Holding>) {
     let is_temporary = |holding: &Holding| HolderPath(&holding.path).is_temporary();
-    let named = holdings.iter().filter(|holding| !HolderPath(&holding.path).is_nameless()).map(|holding| holding.bytes).max();
+    let named =
+        holdings.iter().filter(|holding| !HolderPath(&holding.path).is_nameless()).map(|holding| holding.bytes).max();
     holdings.retain(|holding| !is_temporary(holding) || named.is_none_or(|bytes| bytes < holding.bytes / 4 * 3));
 }
 

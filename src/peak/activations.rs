@@ -17,11 +17,18 @@ pub(super) struct Saved {
 
 impl Training<'_> {
     /// What a forward pass that was cut short would have saved. Says whether some of it had to be guessed.
-    pub(super) fn saved_by_the_end(&self, now: &Survey, earlier: Option<&Survey>, (refused, requested): (Account, Bytes)) -> (Vec<Saved>, bool) {
+    pub(super) fn saved_by_the_end(
+        &self,
+        now: &Survey,
+        earlier: Option<&Survey>,
+        (refused, requested): (Account, Bytes),
+    ) -> (Vec<Saved>, bool) {
         let space = refused.pool.space();
         let so_far = Vec::from_iter(now.in_space(space).filter(|share| share.saved_count > 0));
         // An evaluation calls the same modules from another line, so stacks are matched by their module and order.
-        let layer = |survey: &Survey, share: &Share| survey.model.layers.get(share.layer? as usize).map(|layer| layer.name.clone());
+        let layer = |survey: &Survey, share: &Share| {
+            survey.model.layers.get(share.layer? as usize).map(|layer| layer.name.clone())
+        };
         let largest_by_layer = |survey: &Survey| {
             let mut sizes = BTreeMap::<Option<String>, Bytes>::new();
             for share in survey.in_space(space).filter(|share| share.saved_count > 0) {
@@ -32,17 +39,24 @@ impl Training<'_> {
         };
         if let Some(earlier) = earlier {
             let (then, sizes) = (largest_by_layer(earlier), largest_by_layer(now));
-            let growth = |name: &Option<String>| Some(*sizes.get(name)? as f64 / (*then.get(name)?).max(1) as f64).filter(|_| name.is_some());
+            let growth = |name: &Option<String>| {
+                Some(*sizes.get(name)? as f64 / (*then.get(name)?).max(1) as f64).filter(|_| name.is_some())
+            };
             let mut growths = Vec::from_iter(sizes.keys().filter_map(growth));
             growths.sort_by(f64::total_cmp);
             if let Some(&usual) = growths.get(growths.len().saturating_sub(1) / 2) {
                 let scaled = |share: &Share| {
-                    let (saved, factor) = (Saved::of(share), growth(&layer(earlier, share)).unwrap_or(usual).max(usual));
+                    let (saved, factor) =
+                        (Saved::of(share), growth(&layer(earlier, share)).unwrap_or(usual).max(usual));
                     Saved { bytes: saved.bytes * factor, largest: saved.largest * factor, ..saved }
                 };
                 let whole = Vec::from_iter(earlier.in_space(space).map(scaled));
                 // Less than there is already means another model or another path through it.
-                if whole.iter().map(|own| own.bytes).sum::<f64>() >= total(so_far.iter().map(|share| share.roles.saved - share.weight_copies.min(share.roles.saved))) as f64 * 0.95 {
+                if whole.iter().map(|own| own.bytes).sum::<f64>()
+                    >= total(so_far.iter().map(|share| share.roles.saved - share.weight_copies.min(share.roles.saved)))
+                        as f64
+                        * 0.95
+                {
                     return (whole, false);
                 }
             }
@@ -61,14 +75,20 @@ impl Training<'_> {
         };
         let mut saved = Vec::from_iter(so_far.iter().map(scaled));
         let is_counted = saved.iter().zip(&so_far).any(|(whole, share)| whole.bytes > Saved::of(share).bytes);
-        saved.push(Saved { account: refused, bytes: if is_counted { 0.0 } else { requested as f64 }, largest: requested as f64 });
+        saved.push(Saved {
+            account: refused,
+            bytes: if is_counted { 0.0 } else { requested as f64 },
+            largest: requested as f64,
+        });
         (saved, true)
     }
 
     pub(super) fn repeated(&self, saved: &[Saved], reference: &Survey) -> Option<Repeated> {
         let mut layers = BTreeMap::<&str, (u64, Vec<Saved>)>::new();
         for own in saved.iter().filter(|own| own.bytes > 0.0) {
-            if let Some(layer) = self.layer_of(own.account, reference).and_then(|layer| outermost_repeated(reference, layer)) {
+            if let Some(layer) =
+                self.layer_of(own.account, reference).and_then(|layer| outermost_repeated(reference, layer))
+            {
                 layers.entry(&layer.name).or_insert((layer.instances, Vec::new())).1.push(*own);
             }
         }

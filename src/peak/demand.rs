@@ -61,11 +61,21 @@ impl Demand {
     }
 
     fn forward(&self) -> f64 {
-        self.lasting() + self.gradients * self.kept_in_forward + self.activations + self.weight_copies + self.outputs + self.forward_extra
+        self.lasting()
+            + self.gradients * self.kept_in_forward
+            + self.activations
+            + self.weight_copies
+            + self.outputs
+            + self.forward_extra
     }
 
     fn early_backward(&self) -> f64 {
-        self.lasting() + self.gradients * self.kept_in_backward + self.activations + self.weight_copies + self.outputs + self.early_extra
+        self.lasting()
+            + self.gradients * self.kept_in_backward
+            + self.activations
+            + self.weight_copies
+            + self.outputs
+            + self.early_extra
     }
 
     fn late_backward(&self) -> f64 {
@@ -87,13 +97,23 @@ impl Training<'_> {
     pub(crate) fn demand(&self, split: &Split, refused: Option<(Account, Bytes)>) -> Option<Demand> {
         let (space, roles, reference) = (split.space, split.roles, self.reference(split)?);
         let here = |survey: &Survey, figure: fn(&Share) -> Bytes| survey.sum(space, figure) as f64;
-        let most = |figure: fn(&Share) -> Bytes| self.surveys.iter().map(|survey| here(survey, figure)).fold(0.0, f64::max);
-        let weights = || reference.model.layers.iter().flat_map(|layer| &layer.weights).filter(|own| own.pool.space() == space);
-        let trained = |optimizer: &Optimizer| total(optimizer.trainable.iter().filter(|own| own.0.space() == space).map(|own| own.1)) as f64;
+        let most =
+            |figure: fn(&Share) -> Bytes| self.surveys.iter().map(|survey| here(survey, figure)).fold(0.0, f64::max);
+        let weights =
+            || reference.model.layers.iter().flat_map(|layer| &layer.weights).filter(|own| own.pool.space() == space);
+        let trained = |optimizer: &Optimizer| {
+            total(optimizer.trainable.iter().filter(|own| own.0.space() == space).map(|own| own.1)) as f64
+        };
         let optimizers = &reference.model.optimizers;
-        let optimizer = optimizers.iter().max_by(|a, b| trained(a).total_cmp(&trained(b))).filter(|own| trained(own) > 0.0);
-        let backwards = Vec::from_iter(self.surveys.iter().filter(|survey| survey.is_before_backward() && survey.model.time <= split.time.max(refused.map_or(u64::MAX, |_| 0))));
-        let (has_stepped, has_gradients) = (backwards.len() > 1 && most(|share| share.roles.optimizer) > 0.0 || refused.is_none(), self.surveys.iter().any(Survey::is_after_backward));
+        let optimizer =
+            optimizers.iter().max_by(|a, b| trained(a).total_cmp(&trained(b))).filter(|own| trained(own) > 0.0);
+        let backwards = Vec::from_iter(self.surveys.iter().filter(|survey| {
+            survey.is_before_backward() && survey.model.time <= split.time.max(refused.map_or(u64::MAX, |_| 0))
+        }));
+        let (has_stepped, has_gradients) = (
+            backwards.len() > 1 && most(|share| share.roles.optimizer) > 0.0 || refused.is_none(),
+            self.surveys.iter().any(Survey::is_after_backward),
+        );
         let died_in = refused.and(split.phase);
         let is_evaluation = split.phase == Some(Phase::Evaluation);
         if roles.parameters == 0 || refused.is_some() && split.phase.is_none() && backwards.is_empty() {
@@ -104,20 +124,35 @@ impl Training<'_> {
         let fullest = backwards.iter().copied().max_by_key(|survey| survey.sum(space, |share| share.roles.saved));
         let (saved, is_foreseen) = match (in_forward, refused) {
             (Some(survey), Some(refused)) => self.saved_by_the_end(survey, fullest, refused),
-            _ if is_evaluation => (Vec::from_iter(split.accounts.iter().map(|&(account, own)| Saved { account, bytes: own.activations as f64, largest: 0.0 })), false),
+            _ if is_evaluation => (
+                Vec::from_iter(split.accounts.iter().map(|&(account, own)| Saved {
+                    account,
+                    bytes: own.activations as f64,
+                    largest: 0.0,
+                })),
+                false,
+            ),
             _ => (Vec::from_iter(fullest.into_iter().flat_map(|survey| survey.in_space(space)).map(Saved::of)), false),
         };
-        let (activations, largest) = (saved.iter().map(|own| own.bytes).sum::<f64>(), saved.iter().map(|own| own.largest).fold(0.0, f64::max));
-        let gradients = if has_gradients { most(|share| share.roles.gradients) } else { total(weights().map(|own| own.trainable)) as f64 };
+        let (activations, largest) =
+            (saved.iter().map(|own| own.bytes).sum::<f64>(), saved.iter().map(|own| own.largest).fold(0.0, f64::max));
+        let gradients = if has_gradients {
+            most(|share| share.roles.gradients)
+        } else {
+            total(weights().map(|own| own.trainable)) as f64
+        };
         let kept = |bytes: f64| (bytes / gradients.max(1.0)).min(1.0);
         let foreseen_state: f64 = optimizers.iter().map(|own| trained(own) * copies_of_state(own).unwrap_or(2.0)).sum();
         let largest_trained = weights().map(|own| own.largest_trainable).max().unwrap_or(0) as f64;
         let outputs = |(account, own): &(Account, super::Roles)| {
-            let is_output = own.activations == 0 && self.phase_of(*account) == Some(Phase::Forward) && own.other as f64 >= largest / 4.0;
+            let is_output = own.activations == 0
+                && self.phase_of(*account) == Some(Phase::Forward)
+                && own.other as f64 >= largest / 4.0;
             if is_output && largest > 0.0 { own.other } else { 0 }
         };
         let outputs = total(split.accounts.iter().map(outputs)) as f64;
-        let kept_in_backward = backwards.iter().map(|survey| kept(here(survey, |share| share.roles.gradients))).fold(0.0, f64::max);
+        let kept_in_backward =
+            backwards.iter().map(|survey| kept(here(survey, |share| share.roles.gradients))).fold(0.0, f64::max);
         let mut demand = Demand {
             base: roles.other as f64 - outputs,
             weights: roles.parameters.saturating_add(roles.buffers) as f64,
@@ -131,14 +166,22 @@ impl Training<'_> {
                 _ => 2.0 * largest_trained,
             }),
             activations,
-            weight_copies: in_forward.into_iter().chain(fullest).map(|survey| here(survey, |share| share.weight_copies)).fold(0.0, f64::max),
+            weight_copies: in_forward
+                .into_iter()
+                .chain(fullest)
+                .map(|survey| here(survey, |share| share.weight_copies))
+                .fold(0.0, f64::max),
             largest_activation: largest,
             // In a forward pass that was cut short, they are only the work under way.
             outputs: if in_forward.is_some() && backwards.is_empty() { 0.0 } else { outputs },
             forward_extra: largest,
             early_extra: 2.0 * largest,
             late_extra: largest_trained * kept_in_backward + largest,
-            kept_in_forward: if in_forward.is_some() || is_evaluation { kept(roles.gradients as f64) } else { kept_in_backward },
+            kept_in_forward: if in_forward.is_some() || is_evaluation {
+                kept(roles.gradients as f64)
+            } else {
+                kept_in_backward
+            },
             kept_in_backward,
             elsewhere: 0.0,
             batch: in_forward.into_iter().chain(fullest).find_map(|survey| survey.model.batch),
@@ -147,7 +190,8 @@ impl Training<'_> {
             is_evaluation,
             is_lower_bound: is_foreseen || !has_stepped && optimizer.is_some_and(|own| copies_of_state(own).is_none()),
         };
-        let in_use = total(roles.named().map(|(_, bytes)| bytes)).saturating_add(refused.map_or(0, |refused| refused.1));
+        let in_use =
+            total(roles.named().map(|(_, bytes)| bytes)).saturating_add(refused.map_or(0, |refused| refused.1));
         self.calibrate(&mut demand, space, died_in, in_use as f64);
         Some(demand)
     }
@@ -163,7 +207,11 @@ impl Training<'_> {
         };
         let own_forward = if demand.is_evaluation { Phase::Evaluation } else { Phase::Forward };
         // Gradients that are cleared only after forward are gone by the census before backward.
-        if excess(own_forward, demand.forward()) > 0.9 * demand.gradients * (1.0 - demand.kept_in_forward) - demand.forward_extra && died_in.is_none() && demand.gradients > 2.0 * demand.forward_extra {
+        if excess(own_forward, demand.forward())
+            > 0.9 * demand.gradients * (1.0 - demand.kept_in_forward) - demand.forward_extra
+            && died_in.is_none()
+            && demand.gradients > 2.0 * demand.forward_extra
+        {
             demand.kept_in_forward = 1.0;
         }
         demand.forward_extra = (demand.forward_extra + excess(own_forward, demand.forward())).max(0.0);
@@ -172,7 +220,8 @@ impl Training<'_> {
             demand.elsewhere = training.map(|(_, &peak)| peak as f64).fold(0.0, f64::max);
             return;
         }
-        let (early, late) = (excess(Phase::Backward, demand.early_backward()), excess(Phase::Backward, demand.late_backward()));
+        let (early, late) =
+            (excess(Phase::Backward, demand.early_backward()), excess(Phase::Backward, demand.late_backward()));
         let is_early = demand.early_backward() >= demand.late_backward();
         demand.early_extra = (demand.early_extra + if is_early { early } else { early.min(0.0) }).max(0.0);
         demand.late_extra = (demand.late_extra + if is_early { late.min(0.0) } else { late }).max(0.0);

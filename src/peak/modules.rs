@@ -15,8 +15,11 @@ impl Training<'_> {
     /// The census whose modules stand for a moment. One at the program's end may find them gone.
     pub(super) fn reference<'a>(&'a self, split: &Split<'a>) -> Option<&'a Survey> {
         let with_layers = self.surveys.iter().filter(|survey| !survey.model.layers.is_empty());
-        let weights = |survey: &Survey| survey.sum(split.space, |share| share.roles.parameters).abs_diff(split.roles.parameters);
-        split.exact.or_else(|| with_layers.min_by_key(|survey| (weights(survey), survey.model.time.abs_diff(split.time))))
+        let weights =
+            |survey: &Survey| survey.sum(split.space, |share| share.roles.parameters).abs_diff(split.roles.parameters);
+        split
+            .exact
+            .or_else(|| with_layers.min_by_key(|survey| (weights(survey), survey.model.time.abs_diff(split.time))))
     }
 
     pub(super) fn layer_of<'a>(&'a self, account: Account, reference: &'a Survey) -> Option<&'a Layer> {
@@ -50,7 +53,9 @@ impl Training<'_> {
             class: layer.class.clone(),
             instances: layer.instances,
             depth: 0,
-            parameter_bytes: total(layer.weights.iter().filter(|own| own.pool.space() == split.space).map(|own| own.bytes)),
+            parameter_bytes: total(
+                layer.weights.iter().filter(|own| own.pool.space() == split.space).map(|own| own.bytes),
+            ),
             activation_bytes: total(saved.remove(&*layer.name).unwrap_or_default()),
         };
         let mut uses = Vec::from_iter(layers.iter().map(describe));
@@ -60,7 +65,8 @@ impl Training<'_> {
             children[parent(index).unwrap_or(layers.len())].push(index);
             if let Some(parent) = parent(index) {
                 uses[parent].parameter_bytes = uses[parent].parameter_bytes.saturating_add(uses[index].parameter_bytes);
-                uses[parent].activation_bytes = uses[parent].activation_bytes.saturating_add(uses[index].activation_bytes);
+                uses[parent].activation_bytes =
+                    uses[parent].activation_bytes.saturating_add(uses[index].activation_bytes);
             }
         }
         let size = |index: &usize| uses[*index].parameter_bytes.saturating_add(uses[*index].activation_bytes);
@@ -70,7 +76,11 @@ impl Training<'_> {
             children[index].sort_by_key(size);
             pending.extend(children[index].iter().filter(|child| size(child) > 0).map(|&child| (child, depth + 1)));
         }
-        let apart = apart.into_iter().map(|(name, sizes)| ModuleUse { name, activation_bytes: total(sizes), ..ModuleUse::default() });
+        let apart = apart.into_iter().map(|(name, sizes)| ModuleUse {
+            name,
+            activation_bytes: total(sizes),
+            ..ModuleUse::default()
+        });
         ordered.into_iter().chain(apart).collect()
     }
 }

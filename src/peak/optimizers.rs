@@ -24,7 +24,7 @@ pub(super) fn copies_of_state(optimizer: &Optimizer) -> Option<f64> {
 /// On a GPU, PyTorch steps all the weights at once unless it is told otherwise, and needs one more copy of them.
 pub(super) fn steps_all_at_once(optimizer: &Optimizer, space: Space) -> bool {
     let is_default = space.is_device() && !has(&optimizer.disabled, "foreach") && !has(&optimizer.disabled, "fused");
-    let needs_copy = optimizer.class != "SGD" && optimizer.class != "Adafactor" || has(&optimizer.enabled, "weight_decay");
+    let needs_copy =
+        optimizer.class != "SGD" && optimizer.class != "Adafactor" || has(&optimizer.enabled, "weight_decay");
     needs_copy && !has(&optimizer.enabled, "fused") && (is_default || has(&optimizer.enabled, "foreach"))
 }
-

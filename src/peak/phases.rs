@@ -43,7 +43,8 @@ impl Training<'_> {
     pub(crate) fn phase_of(&self, account: Account) -> Option<Phase> {
         let catalog = &self.process.catalog;
         let frames = catalog.python_frames(catalog.stack(account.stack).0);
-        let passes = |folders: &[&str]| frames.clone().any(|frame| folders.iter().any(|folder| frame.code.is_in_torch(folder)));
+        let passes =
+            |folders: &[&str]| frames.clone().any(|frame| folders.iter().any(|folder| frame.code.is_in_torch(folder)));
         let saves = |survey: &Survey| survey.shares.get(&account).is_some_and(|share| share.roles.saved > 0);
         let call = model_call(catalog, account.stack);
         match () {
@@ -79,7 +80,8 @@ impl Training<'_> {
     /// The phase whose allocation made the peak. A killed run may have set a slightly higher one since.
     pub(super) fn phase_of_peak(&self, space: Space, peak: Bytes) -> Option<Phase> {
         let highs = self.highs.iter().filter(|(account, _)| account.pool.space() == space);
-        let (&account, _) = highs.max_by_key(|&(account, high)| (high, account)).filter(|(_, high)| **high >= peak - peak / 50)?;
+        let (&account, _) =
+            highs.max_by_key(|&(account, high)| (high, account)).filter(|(_, high)| **high >= peak - peak / 50)?;
         self.phase_of(account)
     }
 }

@@ -27,9 +27,21 @@ impl Training<'_> {
         });
         let (model, Profile { mut accounts, mut changes }) = last?;
         changes.retain(|&(index, _)| accounts.get(index as usize).is_some_and(|account| account.pool.space() == space));
-        let unchanged = Vec::from_iter(model.shares.iter().map(|share| share.account).filter(|account| account.pool.space() == space && !accounts.contains(account)));
+        let unchanged = Vec::from_iter(
+            model
+                .shares
+                .iter()
+                .map(|share| share.account)
+                .filter(|account| account.pool.space() == space && !accounts.contains(account)),
+        );
         accounts.extend(unchanged);
-        let at_end = |account| model.shares.iter().find(|share| share.account == account && account.pool.space() == space).map_or(0, |share| share.bytes);
+        let at_end = |account| {
+            model
+                .shares
+                .iter()
+                .find(|share| share.account == account && account.pool.space() == space)
+                .map_or(0, |share| share.bytes)
+        };
         let mut sizes = Vec::from_iter(accounts.iter().map(|&account| at_end(account)));
         let claims = Vec::from_iter(accounts.iter().map(|&account| self.claims(account, model.time, None)));
         let phases = Vec::from_iter(accounts.iter().map(|&account| self.phase_of(account)));
@@ -47,8 +59,12 @@ impl Training<'_> {
             }
             let (_, offset, then) = highest?;
             profile.events.push(number * width + offset + 1);
-            profile.roles.push(claims.iter().zip(then).fold(Roles::default(), |sum, (claims, bytes)| sum.plus(claims.divide(bytes))));
-            profile.phases.push(stretch.iter().find(|change| change.1 > 0).and_then(|change| phases[change.0 as usize]));
+            profile.roles.push(
+                claims.iter().zip(then).fold(Roles::default(), |sum, (claims, bytes)| sum.plus(claims.divide(bytes))),
+            );
+            profile
+                .phases
+                .push(stretch.iter().find(|change| change.1 > 0).and_then(|change| phases[change.0 as usize]));
         }
         profile.events.reverse();
         profile.roles.reverse();

@@ -67,7 +67,8 @@ impl Demand {
             late_extra: self.late_extra + one,
             ..self.clone()
         };
-        let advice = format!("run each of the {} layers {} through torch.utils.checkpoint", layers.instances, layers.name);
+        let advice =
+            format!("run each of the {} layers {} through torch.utils.checkpoint", layers.instances, layers.name);
         Some(Remedy { target: Some(layers.name.clone()), ..Remedy::new(Checkpointing, advice, less.peak()) })
     }
 
@@ -79,7 +80,10 @@ impl Demand {
             _ => ("foreach=False", 2.0 * self.largest_trained),
         };
         let advice = format!("give {} {setting}, so that its step needs no copy of the weights", optimizer.class);
-        Some(Remedy { target: Some(setting.to_owned()), ..Remedy::new(SmallerOptimizer, advice, Demand { stepping, ..self.clone() }.peak()) })
+        Some(Remedy {
+            target: Some(setting.to_owned()),
+            ..Remedy::new(SmallerOptimizer, advice, Demand { stepping, ..self.clone() }.peak())
+        })
     }
 
     fn smaller_optimizer(&self) -> Option<Remedy> {
@@ -128,7 +132,8 @@ impl Demand {
     fn no_grad(&self) -> Option<Remedy> {
         let input = self.repeated.as_ref().map_or(0.0, |layers| layers.input);
         let less = Demand { activations: 0.0, forward_extra: 2.0 * self.largest_activation + input, ..self.clone() };
-        let advice = "run this evaluation under torch.no_grad(): it saves activations that no backward() will use".to_owned();
+        let advice =
+            "run this evaluation under torch.no_grad(): it saves activations that no backward() will use".to_owned();
         (self.activations > 0.0).then(|| Remedy::new(NoGrad, advice, less.peak()))
     }
 
@@ -146,7 +151,8 @@ impl Demand {
                 self.shard(room).filter(|_| space.is_device()),
             ],
         };
-        let helps = |remedy: &Remedy| remedy.predicted_peak_bytes < Some((self.peak() as f64 * (1.0 - LEAST_SAVING)) as Bytes);
+        let helps =
+            |remedy: &Remedy| remedy.predicted_peak_bytes < Some((self.peak() as f64 * (1.0 - LEAST_SAVING)) as Bytes);
         let finish = |remedy: Remedy| Remedy {
             fits: remedy.predicted_peak_bytes.map(|peak| room.holds(peak)),
             at_least: remedy.at_least || self.is_lower_bound,

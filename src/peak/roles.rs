@@ -42,7 +42,8 @@ impl Claims {
         let Roles { parameters, buffers, optimizer, gradients, other, .. } = self.lasting;
         // A backward pass may leave a workspace, which is there before any gradient. No limit means all that is left.
         let first = if other == Bytes::MAX { 0 } else { other };
-        let [parameters, buffers, optimizer, first, gradients, rest] = [parameters, buffers, optimizer, first, gradients, other - first].map(&mut take);
+        let [parameters, buffers, optimizer, first, gradients, rest] =
+            [parameters, buffers, optimizer, first, gradients, other - first].map(&mut take);
         let other = first + rest;
         let activations = ((left as f64 * self.saved_share).round() as Bytes).min(left);
         Roles { parameters, buffers, optimizer, gradients, activations, other, temporaries: left - activations }
@@ -67,11 +68,15 @@ impl Training<'_> {
             _ => (state.time, None),
         };
         let matches = |survey: &&Survey| {
-            let differ = |&(account, bytes): &(Account, Bytes)| bytes.abs_diff(survey.shares.get(&account).map_or(0, |share| share.bytes));
-            total(alive.iter().filter(|(account, _)| account.pool.is_tensor()).map(differ)) <= survey.sum(space, |share| share.bytes) / 1000
+            let differ = |&(account, bytes): &(Account, Bytes)| {
+                bytes.abs_diff(survey.shares.get(&account).map_or(0, |share| share.bytes))
+            };
+            total(alive.iter().filter(|(account, _)| account.pool.is_tensor()).map(differ))
+                <= survey.sum(space, |share| share.bytes) / 1000
         };
         let exact = self.surveys.iter().filter(matches).min_by_key(|survey| survey.model.time.abs_diff(time));
-        let gradients_by = self.backward_of_peak(space, time).filter(|_| *moment == Moment::Peak && phase == Some(Phase::Backward));
+        let gradients_by =
+            self.backward_of_peak(space, time).filter(|_| *moment == Moment::Peak && phase == Some(Phase::Backward));
         let divide = |(account, bytes): (Account, Bytes)| {
             let mut claims = self.claims(account, time, exact);
             if let Some(survey) = gradients_by.filter(|_| exact.is_none()) {
@@ -89,8 +94,10 @@ impl Training<'_> {
         let after = || self.surveys.iter().filter(|survey| survey.is_after_backward());
         let next = after().find(|survey| survey.model.time >= time);
         let is_own = |survey: &&Survey| {
-            let began = self.surveys.iter().rfind(|other| other.is_before_backward() && other.model.time <= survey.model.time);
-            survey.sum(space, |share| share.gradients_at_peak) > 0 || began.is_some_and(|began| began.model.time <= time)
+            let began =
+                self.surveys.iter().rfind(|other| other.is_before_backward() && other.model.time <= survey.model.time);
+            survey.sum(space, |share| share.gradients_at_peak) > 0
+                || began.is_some_and(|began| began.model.time <= time)
         };
         next.filter(is_own).or_else(|| after().rfind(|survey| survey.model.time < time)).or(next)
     }
@@ -115,7 +122,8 @@ impl Training<'_> {
             _ => kept.min(exact.map_or(kept, |_| most(unclaimed))),
         };
         let saved_share = saving.map_or(0.0, |share| {
-            share.roles.saved as f64 / share.roles.saved.saturating_add(unclaimed(share).saturating_sub(lasting.other)) as f64
+            share.roles.saved as f64
+                / share.roles.saved.saturating_add(unclaimed(share).saturating_sub(lasting.other)) as f64
         });
         Claims { lasting, saved_share }
     }

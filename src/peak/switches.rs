@@ -32,7 +32,9 @@ impl Training<'_> {
     pub(crate) fn name_switch(&self, remedy: &mut Remedy, phase: Option<Phase>) {
         let first: &[_] = if phase == Some(Phase::Evaluation) { &EVALUATION_SWITCHES } else { &[] };
         let is_used = |file: &str| self.process.catalog.codes.values().any(|code| code.file.contains(file));
-        if let Some((.., switch)) = first.iter().chain(&SWITCHES).find(|&&(file, kind, _)| kind == remedy.kind && is_used(file)) {
+        if let Some((.., switch)) =
+            first.iter().chain(&SWITCHES).find(|&&(file, kind, _)| kind == remedy.kind && is_used(file))
+        {
             remedy.advice += &format!(" ({switch})");
         }
     }

@@ -11,7 +11,11 @@ fn code(text: &str) -> String {
 }
 
 fn item(label: &str, text: &str) -> String {
-    if label.trim().is_empty() { format!("  - {}", code(text)) } else { format!("- **{}** {}", label.trim(), code(text)) }
+    if label.trim().is_empty() {
+        format!("  - {}", code(text))
+    } else {
+        format!("- **{}** {}", label.trim(), code(text))
+    }
 }
 
 fn line(line: &Line) -> String {
@@ -28,7 +32,9 @@ fn line(line: &Line) -> String {
             [(Tone::Faint, label), (_, text)] => item(label, text),
             [(Tone::Plain, text)] => code(text),
             [(Tone::Strong, _), ..] => format!("####{}\n", String::from_iter(parts.iter().map(part))),
-            [(_, verdict), rest @ ..] => format!("### leakline: {verdict} ·{}\n", String::from_iter(rest.iter().map(part))),
+            [(_, verdict), rest @ ..] => {
+                format!("### leakline: {verdict} ·{}\n", String::from_iter(rest.iter().map(part)))
+            }
             [] => String::new(),
         },
     }

@@ -45,20 +45,24 @@ fn labels(identity: &Identity, more: &[(&'static str, &str)]) -> Labels {
 
 pub(crate) fn text(status: &Status) -> String {
     let mut gauges = Gauges::default();
-    let shown = Vec::from_iter(status.processes.iter().filter(|process| process.running || status.ended).take(MAX_PROCESSES));
+    let shown =
+        Vec::from_iter(status.processes.iter().filter(|process| process.running || status.ended).take(MAX_PROCESSES));
     // An id recurs after `exec`, and the larger image comes first.
     for process in shown.iter().rev() {
         let whose = |more: &[_]| labels(&process.identity, more);
         gauges.set("running", whose(&[]), f64::from(process.running));
         process.rss.into_iter().for_each(|rss| gauges.set("resident_bytes", whose(&[]), rss as f64));
         for space in &process.spaces {
-            for (name, bytes) in [("live_bytes", space.bytes), ("peak_bytes", space.peak), ("leak_bytes_per_second", 0)] {
+            for (name, bytes) in [("live_bytes", space.bytes), ("peak_bytes", space.peak), ("leak_bytes_per_second", 0)]
+            {
                 gauges.set(name, labels(&process.identity, &[("space", &space.name)]), bytes as f64);
             }
         }
     }
     if let Some(report) = &status.report {
-        let is_shown = |identity: &Identity| shown.iter().any(|process| (process.identity.pid, &process.identity.host) == (identity.pid, &identity.host));
+        let is_shown = |identity: &Identity| {
+            shown.iter().any(|process| (process.identity.pid, &process.identity.host) == (identity.pid, &identity.host))
+        };
         diagnosis(&mut gauges, report, is_shown);
     }
     let (mut registry, mut text) = (Registry::with_prefix("leakline"), String::new());
@@ -77,20 +81,33 @@ fn diagnosis(gauges: &mut Gauges, report: &Report, is_shown: impl Fn(&Identity) 
     for process in report.processes.iter().filter(|process| is_shown(&process.identity)) {
         for space in &process.spaces {
             let here = || labels(&process.identity, &[("space", &space.name)]);
-            space.leak_bytes_per_second.into_iter().for_each(|rate| gauges.set("leak_bytes_per_second", here(), rate as f64));
+            space
+                .leak_bytes_per_second
+                .into_iter()
+                .for_each(|rate| gauges.set("leak_bytes_per_second", here(), rate as f64));
             space.seconds_until_full.into_iter().for_each(|seconds| gauges.set("until_full_seconds", here(), seconds));
         }
         for device in &process.devices {
-            let known = [("tensors", device.tensor_bytes), ("cached", device.cached_bytes), ("libraries", device.library_bytes)];
+            let known = [
+                ("tensors", device.tensor_bytes),
+                ("cached", device.cached_bytes),
+                ("libraries", device.library_bytes),
+            ];
             for (part, bytes) in known.into_iter().chain(device.context_bytes.map(|bytes| ("context", bytes))) {
-                gauges.set("device_bytes", labels(&process.identity, &[("space", &device.name), ("part", part)]), bytes as f64);
+                gauges.set(
+                    "device_bytes",
+                    labels(&process.identity, &[("space", &device.name), ("part", part)]),
+                    bytes as f64,
+                );
             }
         }
     }
     for group in report.groups.iter().take(MAX_FINDINGS) {
         let finding = &report.findings[group.findings[0]];
-        let (site, holder) = (words::location(&finding.site), group.holders.first().map_or("", |holder| holder.kept_in()));
-        let about = [("space", &*group.space), ("fingerprint", &finding.fingerprint), ("site", &site), ("holder", holder)];
+        let (site, holder) =
+            (words::location(&finding.site), group.holders.first().map_or("", |holder| holder.kept_in()));
+        let about =
+            [("space", &*group.space), ("fingerprint", &finding.fingerprint), ("site", &site), ("holder", holder)];
         let about = labels(&report.processes[finding.process].identity, &about);
         gauges.set("finding_bytes", about.clone(), group.live_bytes as f64);
         gauges.set("finding_bytes_per_second", about, group.bytes_per_second.unwrap_or(0) as f64);

@@ -16,15 +16,25 @@ pub(crate) fn text(peak: &Peak, mut page: Page) -> String {
         let whose = format!("  {}: {}", words::process(&process.identity), words::command(&process.identity));
         page.line(&[(Tone::Strong, &format!("At {}{approximate}", peak.moment)), (Tone::Plain, &whose)]);
         let has_roles = process.spaces.iter().any(|space| space.contents.no_roles.is_none());
-        let largest = process.spaces.iter().filter(|space| space.contents.no_roles.is_none()).map(|space| space.contents.bytes).max();
-        let (shown, minor): (Vec<_>, Vec<_>) = process.spaces.iter().filter(|space| space.contents.bytes > 0).partition(|space| {
-            !has_roles || space.contents.no_roles.is_none() && Some(space.contents.bytes.saturating_mul(10)) >= largest
-        });
+        let largest = process
+            .spaces
+            .iter()
+            .filter(|space| space.contents.no_roles.is_none())
+            .map(|space| space.contents.bytes)
+            .max();
+        let (shown, minor): (Vec<_>, Vec<_>) =
+            process.spaces.iter().filter(|space| space.contents.bytes > 0).partition(|space| {
+                !has_roles
+                    || space.contents.no_roles.is_none() && Some(space.contents.bytes.saturating_mul(10)) >= largest
+            });
         shown.into_iter().for_each(|one| space(&mut page, one));
         page.gap();
         if !minor.is_empty() {
             let sizes = minor.iter().map(|space| format!("{} {}", space.contents.name, size(space.contents.bytes)));
-            page.line(&[(Tone::Faint, &format!("also {} (see leakline live --at {})", Vec::from_iter(sizes).join(", "), peak.moment))]);
+            page.line(&[(
+                Tone::Faint,
+                &format!("also {} (see leakline live --at {})", Vec::from_iter(sizes).join(", "), peak.moment),
+            )]);
         }
         page.gap();
     }
@@ -42,7 +52,9 @@ fn space(page: &mut Page, SpaceWithSites { contents, sites }: &SpaceWithSites) {
             page.field(if index == 0 { "lines" } else { "" }, &line);
         }
     }
-    for (role, bytes) in contents.roles.named().into_iter().filter(|&(_, bytes)| bytes > 0 && contents.no_roles.is_none()) {
+    for (role, bytes) in
+        contents.roles.named().into_iter().filter(|&(_, bytes)| bytes > 0 && contents.no_roles.is_none())
+    {
         let bar = "█".repeat((bytes as f64 / contents.bytes as f64 * BAR_WIDTH as f64).round() as usize);
         page.plain(&format!("   {role:<12}{:>10}  {bar}", size(bytes)));
     }
@@ -54,7 +66,9 @@ fn space(page: &mut Page, SpaceWithSites { contents, sites }: &SpaceWithSites) {
     }
     needs(page, contents);
     match contents.available_bytes {
-        Some(room) if contents.needed_bytes.unwrap_or(contents.bytes) <= room => page.field("fits", &format!("in {} as it is", size(room))),
+        Some(room) if contents.needed_bytes.unwrap_or(contents.bytes) <= room => {
+            page.field("fits", &format!("in {} as it is", size(room)))
+        }
         Some(_) if contents.remedies.is_empty() => page.field("try", "no change is known that would lower it"),
         _ => remedies(page, &contents.remedies),
     }
@@ -76,21 +90,30 @@ fn modules(page: &mut Page, contents: &PeakSpace) {
     page.line(&[(Tone::Faint, &format!("   {:width$}  {:>10}  {:>11}", "module", "parameters", "activations"))]);
     let cell = |bytes| if bytes > 0 { size(bytes) } else { String::new() };
     for module in shown {
-        page.plain(&format!("   {:width$}  {:>10}  {:>11}", name(module), cell(module.parameter_bytes), cell(module.activation_bytes)));
+        page.plain(&format!(
+            "   {:width$}  {:>10}  {:>11}",
+            name(module),
+            cell(module.parameter_bytes),
+            cell(module.activation_bytes)
+        ));
     }
 }
 
 /// The roles on one line, largest first.
 pub(super) fn roles(contents: &PeakSpace) -> String {
-    let mut roles = Vec::from_iter(contents.roles.named().into_iter().filter(|&(_, bytes)| bytes > contents.bytes / 200));
+    let mut roles =
+        Vec::from_iter(contents.roles.named().into_iter().filter(|&(_, bytes)| bytes > contents.bytes / 200));
     roles.sort_by_key(|&(_, bytes)| std::cmp::Reverse(bytes));
     Vec::from_iter(roles.into_iter().map(|(role, bytes)| format!("{role} {}", size(bytes)))).join(", ")
 }
 
 /// Where that is more than was ever alive.
 pub(super) fn needs(page: &mut Page, contents: &PeakSpace) {
-    if let Some(needed) = contents.needed_bytes.filter(|&needed| needed > contents.bytes.saturating_add(contents.bytes / 50)) {
-        let room = contents.available_bytes.map(|room| format!("; there is room for {}", size(room))).unwrap_or_default();
+    if let Some(needed) =
+        contents.needed_bytes.filter(|&needed| needed > contents.bytes.saturating_add(contents.bytes / 50))
+    {
+        let room =
+            contents.available_bytes.map(|room| format!("; there is room for {}", size(room))).unwrap_or_default();
         let bound = if contents.needs_at_least { "at least" } else { "about" };
         page.field("needs", &format!("{bound} {} for a whole step{room}", size(needed)));
     }
@@ -105,7 +128,8 @@ pub(super) fn remedies(page: &mut Page, remedies: &[Remedy]) {
             (None, _) => "",
         };
         let bound = if remedy.at_least { "at least " } else { "" };
-        let peak = remedy.predicted_peak_bytes.map(|bytes| format!("  → {bound}{}{outcome}", size(bytes))).unwrap_or_default();
+        let peak =
+            remedy.predicted_peak_bytes.map(|bytes| format!("  → {bound}{}{outcome}", size(bytes))).unwrap_or_default();
         page.field(if index == 0 { "try" } else { "" }, &format!("{}{peak}", remedy.advice));
     }
 }

@@ -52,7 +52,9 @@ pub fn verdict(report: &Report) -> (Tone, &'static str, String) {
             (Tone::Bad, "DIED", format!("of {cause}; nothing had kept growing over {span}"))
         }
         _ => match &report.allowed_growth {
-            Some(allowed) => (Tone::Good, "NO LEAK", format!("nothing grows by more than the {allowed} allowed, over {span}")),
+            Some(allowed) => {
+                (Tone::Good, "NO LEAK", format!("nothing grows by more than the {allowed} allowed, over {span}"))
+            }
             None => (Tone::Good, "NO LEAK", format!("nothing keeps growing over {span}")),
         },
     }

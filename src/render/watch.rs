@@ -23,7 +23,8 @@ fn leak(report: &Report, group: &Group) -> String {
     let place = if finding.site == Default::default() { summary::origin(finding) } else { words::place(&finding.site) };
     let holder = group.holders.first().map(|holder| format!(", held by {}", words::holder(holder)));
     let scope = group.scope.as_ref().map(|scope| format!(" ({scope})"));
-    let kept_at = group.holders.first().and_then(|holder| holder.kept_at.as_ref()).filter(|frame| **frame != finding.site);
+    let kept_at =
+        group.holders.first().and_then(|holder| holder.kept_at.as_ref()).filter(|frame| **frame != finding.site);
     let kept_at = kept_at.map(|frame| format!(", kept at {}", words::location(frame))).unwrap_or_default();
     format!("{place}{kept_at}{}{}", holder.unwrap_or_default(), scope.unwrap_or_default())
 }

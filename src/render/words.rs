@@ -105,7 +105,11 @@ pub fn holder(holder: &Holder) -> String {
 /// The statement that stores into a holder's container.
 pub(crate) fn kept_at(holder: &Holder) -> Option<String> {
     let text = holder.kept_at_source.as_ref().map(|text| format!("    {}", shorten(text, 72))).unwrap_or_default();
-    Some(format!("{}{text}{}", place(holder.kept_at.as_ref()?), if holder.kept_at_observed { "" } else { "  (inferred)" }))
+    Some(format!(
+        "{}{text}{}",
+        place(holder.kept_at.as_ref()?),
+        if holder.kept_at_observed { "" } else { "  (inferred)" }
+    ))
 }
 
 pub fn shapes(holder: &Holder) -> Option<String> {

@@ -23,7 +23,9 @@ pub fn list(paths: &[PathBuf]) -> Result<Listing> {
     for given in paths {
         let cannot = || format!("cannot open the trace {}", given.display());
         let path = match (given.canonicalize(), given.to_str().and_then(|text| text.parse::<u32>().ok())) {
-            (Err(_), Some(pid)) => bail!("there is no trace named {pid}; to look at a running process, use `leakline attach {pid}`"),
+            (Err(_), Some(pid)) => {
+                bail!("there is no trace named {pid}; to look at a running process, use `leakline attach {pid}`")
+            }
             (path, _) => path.with_context(cannot)?,
         };
         let folder = if path.is_dir() { &path } else { path.parent().unwrap_or(&path) };
@@ -46,14 +48,23 @@ pub fn list(paths: &[PathBuf]) -> Result<Listing> {
 /// What may have been meant by a path that holds no trace.
 pub(crate) fn hint(path: &Path) -> Option<String> {
     let name = path.display().to_string();
-    if [".tar", ".tar.gz", ".tgz", ".tar.xz", ".tar.zst", ".tar.bz2", ".zip"].iter().any(|ending| name.ends_with(ending)) {
+    if [".tar", ".tar.gz", ".tgz", ".tar.xz", ".tar.zst", ".tar.bz2", ".zip"]
+        .iter()
+        .any(|ending| name.ends_with(ending))
+    {
         return Some(format!("{name} is an archive; unpack it, and give the folder inside"));
     }
-    let entries = |folder: &Path| std::fs::read_dir(folder).into_iter().flatten().flatten().map(|entry| entry.path()).take(1000);
-    let is_trace = |folder: &PathBuf| entries(folder).any(|file| file.extension().is_some_and(|found| found == PROCESS_EXTENSION));
+    let entries =
+        |folder: &Path| std::fs::read_dir(folder).into_iter().flatten().flatten().map(|entry| entry.path()).take(1000);
+    let is_trace =
+        |folder: &PathBuf| entries(folder).any(|file| file.extension().is_some_and(|found| found == PROCESS_EXTENSION));
     let mut traces = Vec::from_iter(entries(path).filter(is_trace));
     traces.sort_by_key(|folder| folder.metadata().and_then(|about| about.modified()).ok());
-    let which = if traces.len() > 1 { format!("{} folders in it are, the newest being", traces.len()) } else { "a folder in it is:".to_owned() };
+    let which = if traces.len() > 1 {
+        format!("{} folders in it are, the newest being", traces.len())
+    } else {
+        "a folder in it is:".to_owned()
+    };
     Some(format!("{name} is not a trace, but {which} {}", traces.last()?.display()))
 }
 
@@ -87,11 +98,18 @@ pub fn tail_of(path: &Path, checkpoints: u64) -> Vec<Record> {
 pub(crate) fn newest_tail(path: &Path, checkpoints: u64, length: Option<u64>) -> Vec<Record> {
     let read = |extension| {
         let mut records = Vec::new();
-        ProcessFile::new(&path.with_extension(extension)).read_at_most(MAX_TAIL_RECORDS, &mut |record, _| records.push(record));
+        ProcessFile::new(&path.with_extension(extension))
+            .read_at_most(MAX_TAIL_RECORDS, &mut |record, _| records.push(record));
         // One that was being written has lost its end, which holds the newest checkpoint.
-        let is_whole = records.iter().rev().find(|record| !matches!(record, Record::Peak(_))).is_some_and(|last| matches!(last, Record::Checkpoint(_)));
+        let is_whole = records
+            .iter()
+            .rev()
+            .find(|record| !matches!(record, Record::Peak(_)))
+            .is_some_and(|last| matches!(last, Record::Checkpoint(_)));
         match records.first() {
-            Some(&Record::Tail { checkpoints: base, time }) if base == checkpoints && records.len() > 1 => Some(((true, time), records)),
+            Some(&Record::Tail { checkpoints: base, time }) if base == checkpoints && records.len() > 1 => {
+                Some(((true, time), records))
+            }
             Some(&Record::TailAt { length: base, time }) if Some(base) == length => Some(((is_whole, time), records)),
             _ => None,
         }

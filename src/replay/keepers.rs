@@ -81,15 +81,21 @@ impl Keepers {
                 let known = self.by_holder.entry(path.clone()).or_default();
                 known.extend((!known.contains(&index)).then_some(index));
             }
-            let (Keeper { path, owner, container, object, is_weak, frees, wraps, statement, .. }, kept) = (keeper.clone(), &mut self.all[index]);
+            let (Keeper { path, owner, container, object, is_weak, frees, wraps, statement, .. }, kept) =
+                (keeper.clone(), &mut self.all[index]);
             if kept.sightings.len() == MAX_SIGHTINGS {
                 kept.sightings.remove(MAX_SIGHTINGS / 2);
             }
             let wrappers = wraps.as_ref().map_or(0, |wraps| wraps.count);
             kept.sightings.push(Sighting { time: census.time, container, object, frees, wrappers });
-            let inside = paths.filter(|holder| holder.len() > path.len()).min_by_key(|holder| holder.len()).unwrap_or(&path).clone();
+            let inside = paths
+                .filter(|holder| holder.len() > path.len())
+                .min_by_key(|holder| holder.len())
+                .unwrap_or(&path)
+                .clone();
             kept.wraps = wraps.map(|wraps| (wraps, inside)).or(kept.wraps.take());
-            (kept.path, kept.owner, kept.is_weak, kept.statement) = (path, owner, is_weak, statement.or(kept.statement.take()));
+            (kept.path, kept.owner, kept.is_weak, kept.statement) =
+                (path, owner, is_weak, statement.or(kept.statement.take()));
         }
     }
 
@@ -108,7 +114,8 @@ impl Keepers {
     /// Itself first, and then the other names of the same object.
     pub fn aliases<'a>(&'a self, kept: &'a Kept, time: Nanos) -> impl Iterator<Item = &'a Kept> + Clone {
         let seen = kept.nearest(time);
-        let is_same = move |other: &Sighting| (other.time, other.object) == (seen.time, seen.object) && other.container.is_some();
+        let is_same =
+            move |other: &Sighting| (other.time, other.object) == (seen.time, seen.object) && other.container.is_some();
         [kept].into_iter().chain(self.all.iter().filter(move |other| other.sightings.iter().any(is_same)))
     }
 }

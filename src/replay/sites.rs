@@ -75,7 +75,8 @@ impl<'a> Sites<'a> {
 
     /// The paths of the libraries in a stack, innermost first.
     pub(crate) fn libraries(&self, stack: StackId) -> impl Iterator<Item = String> {
-        let modules = self.addresses(self.catalog.stack(stack).1).filter_map(|(module, ..)| self.catalog.modules.get(&module));
+        let modules =
+            self.addresses(self.catalog.stack(stack).1).filter_map(|(module, ..)| self.catalog.modules.get(&module));
         modules.map(|module| String::from_utf8_lossy(&module.path).into_owned())
     }
 

@@ -141,7 +141,8 @@ impl Process {
     }
 
     pub fn learn(&mut self, record: Record) {
-        if matches!(&record, Record::Code { file, function, .. } if function.ends_with("_call_impl") && file.contains("/torch/nn/")) {
+        if matches!(&record, Record::Code { file, function, .. } if function.ends_with("_call_impl") && file.contains("/torch/nn/"))
+        {
             self.first_model_call.get_or_insert(self.last.checkpoint);
         }
         match self.catalog.learn(record) {
@@ -156,11 +157,13 @@ impl Process {
             }
             Some(Record::Keepers(keepers)) => self.keepers.announce(keepers),
             Some(Record::Census(census)) => {
- self.held_up = self.held_up.saturating_add(census.pause);
- self.keepers.add(&census);
-}
+                self.held_up = self.held_up.saturating_add(census.pause);
+                self.keepers.add(&census);
+            }
             Some(Record::Stored { path, stack }) => self.keepers.store(path, stack),
-            Some(Record::Model(model)) => (self.has_models, self.held_up) = (true, self.held_up.saturating_add(model.pause)),
+            Some(Record::Model(model)) => {
+                (self.has_models, self.held_up) = (true, self.held_up.saturating_add(model.pause))
+            }
             Some(Record::MappedSegments(device)) => self.mapping_devices.push(device),
             Some(Record::Host(gauge)) => self.host = Some(gauge),
             Some(Record::Vitals(vitals)) => {

@@ -65,27 +65,46 @@ impl Entry {
     fn matches(&self, finding: &Finding) -> bool {
         let site = &finding.site;
         // A file is matched by any end of its path, so that the pattern holds in another checkout.
-        let files = site.file.iter().flat_map(|file| file.match_indices('/').map(|(at, _)| &file[at + 1..]).chain([&**file]));
-        let suffixes = [Some(String::new()), site.line.map(|line| format!(":{line}")), site.function.as_ref().map(|name| format!(":{name}"))];
+        let files =
+            site.file.iter().flat_map(|file| file.match_indices('/').map(|(at, _)| &file[at + 1..]).chain([&**file]));
+        let suffixes = [
+            Some(String::new()),
+            site.line.map(|line| format!(":{line}")),
+            site.function.as_ref().map(|name| format!(":{name}")),
+        ];
         let places = files.flat_map(|file| suffixes.iter().flatten().map(move |suffix| format!("{file}{suffix}")));
         let mut places = places.chain(site.function.clone()).chain(site.module.clone());
-        let names = finding.holders.iter().flat_map(|holder| [Some(&holder.path), holder.keeper.as_ref(), holder.owner.as_ref()]);
+        let names = finding
+            .holders
+            .iter()
+            .flat_map(|holder| [Some(&holder.path), holder.keeper.as_ref(), holder.owner.as_ref()]);
         let site = self.site.as_deref().map(|pattern| WildMatch::new(&pattern.replace('\\', "/")));
         self.fingerprint.as_ref().is_none_or(|own| own.trim().eq_ignore_ascii_case(&finding.fingerprint))
             && site.is_none_or(|pattern| places.any(|place| pattern.matches(&place)))
-            && self.holder.as_deref().map(WildMatch::new).is_none_or(|pattern| names.flatten().any(|name| pattern.matches(name)))
+            && self
+                .holder
+                .as_deref()
+                .map(WildMatch::new)
+                .is_none_or(|pattern| names.flatten().any(|name| pattern.matches(name)))
     }
 
     /// In words, if the finding has clearly outgrown this entry.
     fn is_outgrown(&self, finding: &Finding) -> Option<String> {
         let by_step = finding.bytes_per_step.zip(self.bytes_per_step).map(|rates| (rates, FASTER_PER_STEP, "step"));
-        let by_second = || finding.bytes_per_second.zip(self.bytes_per_second).map(|rates| (rates, FASTER_PER_SECOND, "second"));
+        let by_second =
+            || finding.bytes_per_second.zip(self.bytes_per_second).map(|rates| (rates, FASTER_PER_SECOND, "second"));
         let ((now, then), factor, unit) = by_step.or_else(by_second)?;
-        (now as f64 > then as f64 * factor).then(|| format!("{}: {} per {unit}, against {} accepted", describe(finding), size(now), size(then)))
+        (now as f64 > then as f64 * factor)
+            .then(|| format!("{}: {} per {unit}, against {} accepted", describe(finding), size(now), size(then)))
     }
 
     fn name(&self) -> String {
-        [&self.was, &self.site, &self.holder, &self.fingerprint].into_iter().flatten().next().cloned().unwrap_or_default()
+        [&self.was, &self.site, &self.holder, &self.fingerprint]
+            .into_iter()
+            .flatten()
+            .next()
+            .cloned()
+            .unwrap_or_default()
     }
 }
 
@@ -94,18 +113,26 @@ impl Baseline {
         let (name, mut bytes) = (path.display(), Vec::new());
         let read = std::fs::File::open(path).and_then(|file| file.take(MAX_BYTES + 1).read_to_end(&mut bytes));
         read.with_context(|| format!("cannot read the baseline {name}"))?;
-        ensure!(bytes.len() as u64 <= MAX_BYTES, "{name} is larger than the {} that a baseline may be", size(MAX_BYTES));
+        ensure!(
+            bytes.len() as u64 <= MAX_BYTES,
+            "{name} is larger than the {} that a baseline may be",
+            size(MAX_BYTES)
+        );
         let (text, _, has_errors) = encoding_rs::UTF_8.decode(&bytes);
         let at = |offset: usize, cause: &str| anyhow!("{name}:{}: {cause}", text[..offset].matches('\n').count() + 1);
         if let Some(offset) = text.find(char::REPLACEMENT_CHARACTER).filter(|_| has_errors) {
             return Err(at(offset, "this is not UTF-8; save the file as UTF-8"));
         }
-        let contents: Contents = toml::from_str(&text).map_err(|error| at(error.span().map_or(0, |span| span.start), error.message()))?;
+        let contents: Contents =
+            toml::from_str(&text).map_err(|error| at(error.span().map_or(0, |span| span.start), error.message()))?;
         let is_empty = |entry: &Entry| entry.fingerprint.is_none() && entry.site.is_none() && entry.holder.is_none();
         if let Some(entry) = contents.accepted.iter().find(|entry| is_empty(entry.get_ref())) {
             return Err(at(entry.span().start, "this entry needs a fingerprint, a site or a holder"));
         }
-        Ok(Baseline { entries: contents.accepted.into_iter().map(toml::Spanned::into_inner).collect(), text: text.into_owned() })
+        Ok(Baseline {
+            entries: contents.accepted.into_iter().map(toml::Spanned::into_inner).collect(),
+            text: text.into_owned(),
+        })
     }
 
     /// Marks the leaks that it accepts, and puts the others first.
@@ -114,7 +141,9 @@ impl Baseline {
         for finding in report.findings.iter_mut().filter(|finding| finding.is_leak) {
             let entries = Vec::from_iter(self.entries.iter().filter(|entry| entry.matches(finding)));
             match (entries.iter().find(|entry| entry.is_outgrown(finding).is_none()), entries.first()) {
-                (Some(entry), _) => finding.accepted = Some(entry.reason.clone().unwrap_or("no reason is given".to_owned())),
+                (Some(entry), _) => {
+                    finding.accepted = Some(entry.reason.clone().unwrap_or("no reason is given".to_owned()))
+                }
                 (None, Some(entry)) => comparison.faster.extend(entry.is_outgrown(finding)),
                 (None, None) => comparison.new.push(describe(finding)),
             }
@@ -141,20 +170,30 @@ impl Baseline {
         let tables = accepted.as_array_of_tables_mut().context("`accepted` is not a list of entries")?;
         let mut leaks = Vec::from_iter(report.findings.iter().filter(|finding| finding.is_leak));
         // Of the ranks that share a leak, the fastest stands for all.
-        leaks.sort_by_key(|finding| (&finding.fingerprint, std::cmp::Reverse((finding.bytes_per_step, finding.bytes_per_second))));
+        leaks.sort_by_key(|finding| {
+            (&finding.fingerprint, std::cmp::Reverse((finding.bytes_per_step, finding.bytes_per_second)))
+        });
         leaks.dedup_by_key(|finding| &finding.fingerprint);
         for finding in leaks {
-            let is_pattern = |entry: &Entry| entry.fingerprint.is_none() && entry.matches(finding) && entry.is_outgrown(finding).is_none();
+            let is_pattern = |entry: &Entry| {
+                entry.fingerprint.is_none() && entry.matches(finding) && entry.is_outgrown(finding).is_none()
+            };
             if self.entries.iter().any(is_pattern) {
                 continue;
             }
-            let index = self.entries.iter().position(|entry| entry.fingerprint.is_some() && entry.matches(finding)).unwrap_or_else(|| {
-                tables.push(Table::from_iter([("fingerprint", &*finding.fingerprint), ("reason", NO_REASON)]));
-                tables.len() - 1
-            });
+            let index = self
+                .entries
+                .iter()
+                .position(|entry| entry.fingerprint.is_some() && entry.matches(finding))
+                .unwrap_or_else(|| {
+                    tables.push(Table::from_iter([("fingerprint", &*finding.fingerprint), ("reason", NO_REASON)]));
+                    tables.len() - 1
+                });
             let table = tables.get_mut(index).context("an entry is missing")?;
             table["was"] = value(describe(finding));
-            let (key, rate) = finding.bytes_per_step.map_or(("bytes_per_second", finding.bytes_per_second), |rate| ("bytes_per_step", Some(rate)));
+            let (key, rate) = finding
+                .bytes_per_step
+                .map_or(("bytes_per_second", finding.bytes_per_second), |rate| ("bytes_per_step", Some(rate)));
             if let Some(rate) = rate {
                 table[key] = value(i64::try_from(rate).unwrap_or(i64::MAX));
             }

@@ -13,7 +13,14 @@ const MAX_HOLDERS: usize = 12;
 const NEARLY_ALL: f64 = 0.8;
 
 /// The one to act on comes first. `grows` says that the site was still growing as `series` ended.
-pub(super) fn holders(keeping: Keeping, growth: &Growth, series: &PhaseSeries, key: SiteKey, finding: &Finding, grows: bool) -> Vec<Holder> {
+pub(super) fn holders(
+    keeping: Keeping,
+    growth: &Growth,
+    series: &PhaseSeries,
+    key: SiteKey,
+    finding: &Finding,
+    grows: bool,
+) -> Vec<Holder> {
     let (history, facts) = (&growth.holders, &growth.sites[&key]);
     let until = series.windows.last().map_or(0, |window| (window.seconds * 1e9) as Nanos);
     let grew = |account| growth.kept_rising(account, facts, &series.phase);
@@ -32,8 +39,10 @@ pub(super) fn holders(keeping: Keeping, growth: &Growth, series: &PhaseSeries, k
         all
     };
     // Beside a container that grows, a name for the item that is being made is no holder.
-    let lengthens = |holding: &Holding| keeping.keeper(holding).is_some_and(|kept| kept.span().1.length() > kept.span().0.length());
-    if let Some(largest) = holdings.first().filter(|&largest| grows && lengthens(largest)).map(|largest| largest.bytes) {
+    let lengthens =
+        |holding: &Holding| keeping.keeper(holding).is_some_and(|kept| kept.span().1.length() > kept.span().0.length());
+    if let Some(largest) = holdings.first().filter(|&largest| grows && lengthens(largest)).map(|largest| largest.bytes)
+    {
         holdings.retain(|holding| lengthens(holding) || holding.bytes > largest / 2);
     }
     // A line can also have made something that was there from the start, such as a workspace.
@@ -51,8 +60,13 @@ pub(super) fn holders(keeping: Keeping, growth: &Growth, series: &PhaseSeries, k
             holder.frees_bytes = None;
         }
         let aliases = Vec::from_iter(kept.into_iter().flat_map(|kept| keeping.process.keepers.aliases(kept, time)));
-        match holders.iter_mut().find(|(known, _)| aliases.iter().any(|alias| known.keeper.as_ref() == Some(&alias.path))) {
-            Some((known, then)) if known.keeper == holder.keeper && *then == time && known.inferred_from.is_none() => merge(known, holder, finding),
+        match holders
+            .iter_mut()
+            .find(|(known, _)| aliases.iter().any(|alias| known.keeper.as_ref() == Some(&alias.path)))
+        {
+            Some((known, then)) if known.keeper == holder.keeper && *then == time && known.inferred_from.is_none() => {
+                merge(known, holder, finding)
+            }
             Some(_) => {}
             None => holders.push((holder, time)),
         }
@@ -61,7 +75,8 @@ pub(super) fn holders(keeping: Keeping, growth: &Growth, series: &PhaseSeries, k
         if grows {
             holder.counted_at = counted_at(series, time);
             holder.items_per_step = items_per_step(keeping, series, &holder);
-            holder.frees_bytes = holder.frees_bytes.map(|frees| at_the_end(frees, &holder, finding, growing.floor_at(time) - older));
+            holder.frees_bytes =
+                holder.frees_bytes.map(|frees| at_the_end(frees, &holder, finding, growing.floor_at(time) - older));
         }
         holder
     };
@@ -79,7 +94,8 @@ fn merge(known: &mut Holder, other: Holder, finding: &Finding) {
 
 /// Scales what a census found by the growth since.
 fn at_the_end(frees: u64, holder: &Holder, finding: &Finding, site_then: f64) -> u64 {
-    let (held, whole) = (holder.bytes.max(1) as f64, |share: f64| if share >= NEARLY_ALL { share.max(1.0) } else { share });
+    let (held, whole) =
+        (holder.bytes.max(1) as f64, |share: f64| if share >= NEARLY_ALL { share.max(1.0) } else { share });
     if holder.counted_at.is_none() && holder.inferred_from.is_none() && held >= finding.live_bytes as f64 * NEARLY_ALL {
         return frees;
     }
@@ -87,10 +103,13 @@ fn at_the_end(frees: u64, holder: &Holder, finding: &Finding, site_then: f64) ->
 }
 
 fn items_per_step(keeping: Keeping, series: &PhaseSeries, holder: &Holder) -> Option<f64> {
-    let is_its = |kept: &&crate::replay::keepers::Kept| Some(&kept.path) == holder.keeper.as_ref() && kept.sightings[0].container.is_some();
+    let is_its = |kept: &&crate::replay::keepers::Kept| {
+        Some(&kept.path) == holder.keeper.as_ref() && kept.sightings[0].container.is_some()
+    };
     let (first, longest) = keeping.process.keepers.all.iter().find(is_its)?.span();
     let step = |time| counted_at(series, time).map_or(Some(series.span.1 as u64), |at| at.step);
-    let steps = step(longest.time)?.checked_sub(step(first.time)?).filter(|&steps| steps > 0 && series.steps().is_some())?;
+    let steps =
+        step(longest.time)?.checked_sub(step(first.time)?).filter(|&steps| steps > 0 && series.steps().is_some())?;
     Some((longest.length() - first.length()) as f64 / steps as f64).filter(|&rate| rate > 0.0)
 }
 

@@ -44,7 +44,9 @@ impl Entry {
 }
 
 pub(super) fn explain(finding: &mut Finding) {
-    let Some(Entry { name, advice, url, limit_mib, .. }) = ENTRIES.iter().find(|entry| entry.matches(finding)) else { return };
+    let Some(Entry { name, advice, url, limit_mib, .. }) = ENTRIES.iter().find(|entry| entry.matches(finding)) else {
+        return;
+    };
     if let Some(limit) = limit_mib.map(|mib| mib << 20).filter(|&limit| finding.is_leak && finding.live_bytes < limit) {
         (finding.kind, finding.is_leak, finding.limit_bytes) = (Kind::Bounded, false, Some(limit));
     }

@@ -44,7 +44,11 @@ pub fn death(process: &Process) -> Option<Death<'_>> {
 pub fn explain(trace: &Trace, process: &Process, death: Death, findings: &[Finding], sites: &mut Sites) -> OutOfMemory {
     let failure = if let Death::Refused(failure) = death { Some(failure) } else { None };
     let take = |moment| snapshot::of_process(trace, process, &moment, reconcile::cached_pools);
-    let moment = if failure.is_some() && process.marks.contains_key("oom") { Moment::Mark("oom".to_owned(), None) } else { Moment::End };
+    let moment = if failure.is_some() && process.marks.contains_key("oom") {
+        Moment::Mark("oom".to_owned(), None)
+    } else {
+        Moment::End
+    };
     let snapshot = take(moment.clone()).unwrap_or_default();
     let fullest = || {
         process
@@ -87,7 +91,14 @@ pub fn explain(trace: &Trace, process: &Process, death: Death, findings: &[Findi
     // The refusal may have been charged to the allocator's limit, but its stack is that of a tensor.
     let pool = space.device().map_or(failure.map_or(Pool::CpuTensor, |failure| failure.account.pool), Pool::CudaTensor);
     let refused = failure.map(|failure| (Account { pool, ..failure.account }, failure.requested));
-    let mut contents = peak::contents(&Training::read(process), space, &snapshot.state, &moment, Some(Goal { room, refused }), own_sites);
+    let mut contents = peak::contents(
+        &Training::read(process),
+        space,
+        &snapshot.state,
+        &moment,
+        Some(Goal { room, refused }),
+        own_sites,
+    );
     let is_inside = refusal.is_none_or(|refusal| !refusal.is_outside_allocator());
     let step = contents.as_ref().and_then(|contents| contents.needed_bytes).filter(|_| is_inside);
     if cause == OomCause::Fragmentation && refusal.zip(step).is_some_and(|(refusal, step)| step > refusal.room()) {
@@ -96,10 +107,15 @@ pub fn explain(trace: &Trace, process: &Process, death: Death, findings: &[Findi
     let for_the_step = contents.as_mut().map_or(Vec::new(), |contents| std::mem::take(&mut contents.remedies));
     let mut remedies = Vec::from_iter(refusal.and_then(|refusal| refusal.raise_limit(step)));
     match cause {
-        OomCause::Leak => remedies.extend(stop_leak(findings, &name, held.saturating_add(requested.unwrap_or(0)), leaked)),
+        OomCause::Leak => {
+            remedies.extend(stop_leak(findings, &name, held.saturating_add(requested.unwrap_or(0)), leaked))
+        }
         OomCause::Fragmentation if refusal.is_some() && is_inside => {
             let advice = "set PYTORCH_CUDA_ALLOC_CONF=expandable_segments:True".to_owned();
-            remedies.push(Remedy { fits: Some(true), ..Remedy::new(RemedyKind::ExpandableSegments, advice, step.unwrap_or(held)) });
+            remedies.push(Remedy {
+                fits: Some(true),
+                ..Remedy::new(RemedyKind::ExpandableSegments, advice, step.unwrap_or(held))
+            });
             remedies.extend(for_the_step);
         }
         OomCause::TooLarge if is_inside => remedies.extend(for_the_step),
@@ -140,7 +156,8 @@ pub fn explain(trace: &Trace, process: &Process, death: Death, findings: &[Findi
 fn stop_leak(findings: &[Finding], space: &str, wanted: Bytes, leaked: Bytes) -> Option<Remedy> {
     let leaks = findings.iter().filter(|finding| finding.is_leak && finding.space == space);
     let keeper = leaks.max_by_key(|finding| finding.live_bytes)?.holders.first()?.kept_in();
-    let remedy = Remedy::new(RemedyKind::FreeHolder, format!("fix the leak into {keeper}"), wanted.saturating_sub(leaked));
+    let remedy =
+        Remedy::new(RemedyKind::FreeHolder, format!("fix the leak into {keeper}"), wanted.saturating_sub(leaked));
     Some(Remedy { fits: Some(true), at_least: true, target: Some(keeper.to_owned()), ..remedy })
 }
 

@@ -80,13 +80,24 @@ pub(crate) fn at(trace: &Trace, moment: &Moment, fit: Option<Bytes>, user_code: 
     Ok(Peak { schema: SCHEMA, moment: moment.to_string(), processes })
 }
 
-pub(super) fn contents(training: &Training, space: Space, state: &State, moment: &Moment, goal: Option<Goal>, sites: &[LiveSite]) -> Option<PeakSpace> {
+pub(super) fn contents(
+    training: &Training,
+    space: Space,
+    state: &State,
+    moment: &Moment,
+    goal: Option<Goal>,
+    sites: &[LiveSite],
+) -> Option<PeakSpace> {
     let bytes = sites.iter().fold(0, |sum, site| site.bytes.saturating_add(sum));
     let split = training.split(space, state, moment);
     let refused = goal.and_then(|goal| goal.refused);
     let demand = split.as_ref().and_then(|split| training.demand(split, refused));
-    let (phase, roles) = split.as_ref().map_or((None, Roles { other: bytes, ..Roles::default() }), |split| (split.phase, split.roles));
-    let needed = demand.as_ref().map_or(0, |demand| demand.peak()).max(bytes.saturating_add(refused.map_or(0, |refused| refused.1)));
+    let (phase, roles) =
+        split.as_ref().map_or((None, Roles { other: bytes, ..Roles::default() }), |split| (split.phase, split.roles));
+    let needed = demand
+        .as_ref()
+        .map_or(0, |demand| demand.peak())
+        .max(bytes.saturating_add(refused.map_or(0, |refused| refused.1)));
     let mut remedies = Vec::new();
     if let Some(Goal { room, .. }) = goal.filter(|goal| !goal.room.holds(needed)) {
         remedies.extend(free_holder(sites, roles, needed, room));
@@ -104,7 +115,9 @@ pub(super) fn contents(training: &Training, space: Space, state: &State, moment:
         phase_peaks: training.phase_peaks(space),
         needed_bytes: (demand.is_some() || refused.is_some()).then_some(needed),
         needs_at_least: refused.is_some() && demand.is_none_or(|demand| demand.is_lower_bound),
-        available_bytes: goal.map(|Goal { room: Room::Tensors(bytes) | Room::Reserved(bytes), .. }| bytes).filter(|&bytes| bytes < Bytes::MAX),
+        available_bytes: goal
+            .map(|Goal { room: Room::Tensors(bytes) | Room::Reserved(bytes), .. }| bytes)
+            .filter(|&bytes| bytes < Bytes::MAX),
         remedies,
     })
 }
@@ -113,7 +126,9 @@ pub(super) fn contents(training: &Training, space: Space, state: &State, moment:
 fn free_holder(sites: &[LiveSite], roles: Roles, needed: Bytes, room: Room) -> Option<Remedy> {
     let holders = sites.iter().flat_map(|site| &site.holders);
     let kept = holders.filter(|holder| holder.container.is_some() || !holder.in_library);
-    let freed = kept.filter_map(|holder| Some((holder, holder.frees_bytes.filter(|&bytes| bytes <= roles.other && bytes >= needed / 10)?)));
+    let freed = kept.filter_map(|holder| {
+        Some((holder, holder.frees_bytes.filter(|&bytes| bytes <= roles.other && bytes >= needed / 10)?))
+    });
     let (holder, bytes) = freed.max_by_key(|&(_, bytes)| bytes)?;
     let advice = format!("free {}, which alone keeps {}, or move it to the CPU", holder.kept_in(), size(bytes));
     let (peak, target) = (needed - bytes.min(needed), Some(holder.kept_in().to_owned()));

@@ -103,7 +103,10 @@ impl Refusal<'_> {
         let tensors = self.device.tensor_bytes.saturating_add(self.failure.requested).max(step.unwrap_or(0));
         let needed = with_margin(tensors).max(self.reserved().saturating_add(self.failure.requested));
         let total = self.device.device_total_bytes?;
-        let fits = self.free().map(|free| free.saturating_add(self.reserved()) >= needed).or((needed > total).then_some(false));
+        let fits = self
+            .free()
+            .map(|free| free.saturating_add(self.reserved()) >= needed)
+            .or((needed > total).then_some(false));
         if !self.is_own_limit() || fits == Some(false) || self.cause() == OomCause::Leak {
             return None;
         }

@@ -27,7 +27,8 @@ fn by_variable(space: &LiveSpace) -> Vec<(String, Bytes)> {
         // Holders beyond the site's bytes are further names for the same blocks.
         let mut left = site.bytes;
         for holder in &site.holders {
-            let (total, bytes) = (variables.entry(HolderPath(&holder.path).variable()).or_default(), holder.bytes.min(left));
+            let (total, bytes) =
+                (variables.entry(HolderPath(&holder.path).variable()).or_default(), holder.bytes.min(left));
             (*total, left) = (total.saturating_add(bytes), left - bytes);
         }
     }

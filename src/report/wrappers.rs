@@ -19,7 +19,8 @@ fn package(path: &str) -> &str {
 
 /// The sighting with most objects, if the bytes for each have been alike throughout.
 fn in_step<'a>(kept: &'a Kept, growing: &Growing) -> Option<&'a Sighting> {
-    let most = kept.sightings.iter().rev().max_by_key(|seen| seen.wrappers).filter(|seen| seen.wrappers >= FEW as u64)?;
+    let most =
+        kept.sightings.iter().rev().max_by_key(|seen| seen.wrappers).filter(|seen| seen.wrappers >= FEW as u64)?;
     let (first, bytes) = (&kept.sightings[0], growing.floor_at(most.time));
     let (more_objects, more_bytes) = ((most.wrappers - first.wrappers) as f64, bytes - growing.floor_at(first.time));
     let is_alike = (1.0 / ALIKE..ALIKE).contains(&(more_bytes / more_objects / (bytes / most.wrappers as f64)));

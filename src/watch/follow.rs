@@ -94,7 +94,9 @@ impl Followed {
             Err(problem) => (self.problem, self.finished) = (Some(format!("{}: {problem}", path.display())), true),
         }
         self.now = self.state.clone();
-        files::newest_tail(path, self.state.checkpoints, self.decoder.as_ref().map(Decoder::offset)).iter().for_each(|record| self.now.apply(record));
+        files::newest_tail(path, self.state.checkpoints, self.decoder.as_ref().map(Decoder::offset))
+            .iter()
+            .for_each(|record| self.now.apply(record));
         // An exec that fails is followed by more records.
         self.finished |= self.process.ending.is_some_and(|ending| ending != leakline_trace::Ending::Exec);
         if self.finished {

@@ -59,11 +59,16 @@ impl Table {
     /// A container also gives up its table when it shrinks, is cleared or dies. A small list can do so unseen,
     /// and the address be another block's by now.
     fn is_outgrown(&self) -> bool {
-        let is_there = sys::is_readable(self.container.address()) && sys::is_readable(self.container.address() + object::LIST_ITEMS);
+        let is_there = sys::is_readable(self.container.address())
+            && sys::is_readable(self.container.address() + object::LIST_ITEMS);
         // SAFETY: the words are mapped, and only compared.
-        is_there && unsafe {
-            self.container.class() == self.class && self.container.references() > 0 && self.container.field::<usize>(self.length_at) >= self.length && (!self.is_list || self.container.field::<usize>(object::LIST_ITEMS) == self.address)
-        }
+        is_there
+            && unsafe {
+                self.container.class() == self.class
+                    && self.container.references() > 0
+                    && self.container.field::<usize>(self.length_at) >= self.length
+                    && (!self.is_list || self.container.field::<usize>(object::LIST_ITEMS) == self.address)
+            }
     }
 
     /// Sets it apart from a recorded block at the same address.
@@ -104,7 +109,8 @@ pub fn might_watch(block: usize) -> bool {
 /// For a block that is about to be freed or moved. Returns the number of the container that has outgrown it.
 pub fn released(block: usize) -> Option<u64> {
     let mut watched = WATCHED.try_lock()?;
-    let (table, number) = watched.iter_mut().find(|slot| slot.is_some_and(|(table, _)| table.address == block))?.take()?;
+    let (table, number) =
+        watched.iter_mut().find(|slot| slot.is_some_and(|(table, _)| table.address == block))?.take()?;
     tracked::remove(table.key());
     COUNT.fetch_sub(1, Relaxed);
     table.is_outgrown().then_some(number)

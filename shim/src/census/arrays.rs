@@ -41,8 +41,12 @@ impl Graph {
         unsafe {
             let (data, sizes_at): (usize, usize) = (array.field(DATA), array.field(SIZES));
             let sizes = (0..array.field::<i32>(DIMENSIONS) as usize).map(|axis| read(sizes_at + 8 * axis)).collect();
-            let shape = dtype(array.field::<Object>(DTYPE).field(DTYPE_CHARACTER))
-                .map(|(dtype, width)| Shape { is_numpy: true, dtype, width, sizes });
+            let shape = dtype(array.field::<Object>(DTYPE).field(DTYPE_CHARACTER)).map(|(dtype, width)| Shape {
+                is_numpy: true,
+                dtype,
+                width,
+                sizes,
+            });
             children.extend(array.field::<Object>(BASE).non_null());
             if let Some(shape) = shape.as_ref().filter(|shape| shape.dtype == "object")
                 && array.field::<i32>(FLAGS) & CONTIGUOUS != 0

@@ -115,8 +115,12 @@ unsafe fn part(api: &Api, class: Object) -> Part {
     // SAFETY: as in `describe`. A class written in Python has its own dict.
     unsafe {
         let is = |name: &str, module: &str| {
-            let module_of = |base: &Object| api.text(api.entry(base.field::<Object>(class::DICT).non_null()?, "__module__")?);
-            class.ancestors().iter().any(|base| base.type_name() == name && module_of(base).is_some_and(|own| own == module))
+            let module_of =
+                |base: &Object| api.text(api.entry(base.field::<Object>(class::DICT).non_null()?, "__module__")?);
+            class
+                .ancestors()
+                .iter()
+                .any(|base| base.type_name() == name && module_of(base).is_some_and(|own| own == module))
         };
         match () {
             _ if is("Module", "torch.nn.modules.module") => Part::Module,

@@ -29,7 +29,8 @@ impl Path {
 
 /// Those with the most bytes or blocks, the longest containers, and those with the most objects of extensions.
 pub fn choose(paths: &Paths) -> Vec<PathId> {
-    let (mut holding, empty): (Vec<_>, Vec<_>) = (0..paths.all.len() as PathId).partition(|&id| !paths.get(id).claims.is_empty());
+    let (mut holding, empty): (Vec<_>, Vec<_>) =
+        (0..paths.all.len() as PathId).partition(|&id| !paths.get(id).claims.is_empty());
     holding.sort_by_cached_key(|&id| Reverse(paths.get(id).bytes()));
     // A slow leak is small beside a model's weights, but it is made of many blocks.
     if let Some(rest) = holding.get_mut(MAX_HOLDERS / 2..) {
@@ -43,7 +44,11 @@ pub fn choose(paths: &Paths) -> Vec<PathId> {
         notable.retain(|id| !holding.contains(id));
         holding.extend(notable.into_iter().take(most));
     };
-    add_largest(|path| path.longest().filter(|_| path.tier <= Tier::LibraryModule).map_or(0, |found| found.length), LONG as u64, MAX_CONTAINERS);
+    add_largest(
+        |path| path.longest().filter(|_| path.tier <= Tier::LibraryModule).map_or(0, |found| found.length),
+        LONG as u64,
+        MAX_CONTAINERS,
+    );
     add_largest(|path| path.wrappers.map_or(0, |(_, count)| count), 2, MAX_WRAPPERS);
     holding
 }

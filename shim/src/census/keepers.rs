@@ -113,7 +113,8 @@ fn names(paths: &Paths, visit: VisitId) -> Vec<(Link, Option<NodeId>)> {
     let trail = Vec::from_iter(paths.trail(visit));
     let step = |(index, visit): (usize, &super::paths::Visit)| {
         let from = trail.get(index + 1);
-        from.is_none_or(|from| from.path != visit.path).then(|| (paths.get(visit.path).link.clone(), from.map(|from| from.node)))
+        from.is_none_or(|from| from.path != visit.path)
+            .then(|| (paths.get(visit.path).link.clone(), from.map(|from| from.node)))
     };
     trail.iter().enumerate().filter_map(step).collect()
 }
@@ -144,7 +145,9 @@ fn references(graph: &Graph, names: &[(Link, Option<NodeId>)]) -> Vec<Reference>
             Link::Variable { scope: Scope::Function { name: function, file }, name } => {
                 Reference::Local { name: name.to_string(), function: Some((file.to_string(), function.to_string())) }
             }
-            Link::Closure(name) | Link::Local { name, .. } => Reference::Local { name: name.to_string(), function: None },
+            Link::Closure(name) | Link::Local { name, .. } => {
+                Reference::Local { name: name.to_string(), function: None }
+            }
             Link::Attribute(name) => Reference::Attribute { name: name.to_string(), classes: classes((*from)?) },
             Link::Key(key) => Reference::Subscript(Some(key.to_string())),
             Link::Index(_) | Link::Item => Reference::Subscript(None),
@@ -173,24 +176,29 @@ pub fn find(graph: &mut Graph, paths: &Paths, holders: &[PathId]) -> Vec<(Keeper
         let behind = || found.holders.iter().map(|&index| holders[index as usize]);
         let lead = Lead {
             sought: Sought { references: references(graph, &names), is_container: found.place.is_container },
-            table: graph.object(node).zip(graph.length(node)).filter(|_| found.place.is_container).and_then(|(object, length)| {
-                // SAFETY: see `Graph::new`; each arm has its own kind.
-                unsafe {
-                    match graph.what(node) {
-                        What::Python(Kind::List) => Table::of_list(object, length),
-                        What::Python(Kind::Dict) => Table::of_dict(object, length),
-                        What::Python(Kind::Set) => Table::of_set(object, length),
-                        _ => None,
+            table: graph.object(node).zip(graph.length(node)).filter(|_| found.place.is_container).and_then(
+                |(object, length)| {
+                    // SAFETY: see `Graph::new`; each arm has its own kind.
+                    unsafe {
+                        match graph.what(node) {
+                            What::Python(Kind::List) => Table::of_list(object, length),
+                            What::Python(Kind::Dict) => Table::of_dict(object, length),
+                            What::Python(Kind::Set) => Table::of_set(object, length),
+                            _ => None,
+                        }
                     }
-                }
-            }),
+                },
+            ),
         };
         let keeper = Keeper {
             path: paths.spell(found.place.path),
             owner: owner(graph, &names),
             container: collection.map(|collection| collection.container.clone()),
             object: graph.nodes[node as usize].address.0 as u64,
-            is_weak: names.first().and_then(|(_, from)| *from).is_some_and(|from| graph.class_name(from).starts_with("Weak")),
+            is_weak: names
+                .first()
+                .and_then(|(_, from)| *from)
+                .is_some_and(|from| graph.class_name(from).starts_with("Weak")),
             wraps: wrappers(graph, paths, behind()),
             holders: found.holders.clone(),
             frees,

@@ -6,7 +6,10 @@ use std::rc::Rc;
 #[derive(Clone, PartialEq, Eq, Hash)]
 pub enum Link {
     /// A module's or a running function's variable.
-    Variable { scope: Scope, name: Rc<str> },
+    Variable {
+        scope: Scope,
+        name: Rc<str>,
+    },
     /// Stands where a variable would, for an object that none reaches.
     Nameless(Rc<str>),
     Attribute(Rc<str>),
@@ -18,7 +21,10 @@ pub enum Link {
     CacheKeys,
     CacheValues,
     /// A variable of a frame that has ended, or of a generator's.
-    Local { of_generator: bool, name: Rc<str> },
+    Local {
+        of_generator: bool,
+        name: Rc<str>,
+    },
     Closure(Rc<str>),
     ContextVariable(Rc<str>),
     /// An attribute that the interpreter, NumPy or torch maintains, and no statement stores into.
@@ -46,7 +52,10 @@ impl Link {
 
     /// Whether the program can assign to it by name.
     pub fn is_assignable(&self) -> bool {
-        matches!(self, Link::Variable { .. } | Link::Attribute(_) | Link::Key(_) | Link::Closure(_) | Link::Local { .. })
+        matches!(
+            self,
+            Link::Variable { .. } | Link::Attribute(_) | Link::Key(_) | Link::Closure(_) | Link::Local { .. }
+        )
     }
 }
 

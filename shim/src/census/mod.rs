@@ -54,7 +54,8 @@ pub unsafe fn take(api: &'static Api, scope: Scope) -> u64 {
     recorder::with(|recorder| {
         recorder.attention.census_taken();
         if let Some(mut found) = found {
-            (found.census.time, found.census.pause, found.census.collecting) = (start, clock::now() - start, collecting);
+            (found.census.time, found.census.pause, found.census.collecting) =
+                (start, clock::now() - start, collecting);
             recorder.add_census(found);
         }
     });
@@ -69,7 +70,9 @@ pub unsafe fn take_model(api: &'static Api, occasion: Occasion, outputs: Object)
     let start = clock::now();
     // SAFETY: the caller's promise.
     if let (Some(model), _) = unsafe { while_still(api, || search::for_model(api, occasion, outputs)) } {
-        recorder::with(|recorder| recorder.add_model(Model { time: clock::now(), pause: clock::now() - start, ..model }));
+        recorder::with(|recorder| {
+            recorder.add_model(Model { time: clock::now(), pause: clock::now() - start, ..model })
+        });
     }
 }
 

@@ -150,7 +150,18 @@ impl Walker<'_> {
             let depth = parent.map_or(0, |parent| all[parent as usize].depth + 1);
             let root = parent.map_or(all.len() as PathId, |parent| all[parent as usize].root);
             let claims = FxHashMap::default();
-            all.push(Path { parent, root, link, depth, hold, tier, taken_from: None, ends_in: None, claims, wrappers: None });
+            all.push(Path {
+                parent,
+                root,
+                link,
+                depth,
+                hold,
+                tier,
+                taken_from: None,
+                ends_in: None,
+                claims,
+                wrappers: None,
+            });
             all.len() as PathId - 1
         })
     }
@@ -235,7 +246,12 @@ impl Walker<'_> {
         let repeats = link.folds() && self.paths.get(path).link == *link;
         let next = match known {
             Some(known) => known,
-            None if depth >= MAX_DEPTH || repeats || *link == Link::Hidden && (in_graph || step.hold != Hold::Graph) => path,
+            None if depth >= MAX_DEPTH
+                || repeats
+                || *link == Link::Hidden && (in_graph || step.hold != Hold::Graph) =>
+            {
+                path
+            }
             None => {
                 // What is unreachable stays so; otherwise the innermost special cause is the one to name.
                 let hold = if hold >= Hold::Garbage || step.hold == Hold::Reference { hold } else { step.hold };

@@ -47,7 +47,10 @@ pub fn by_pool(graph: &mut Graph, wanted: &[bool], cuts: &Cuts, keepers: usize) 
     }
     let mut blocks: Vec<Option<Mask>> = vec![None; graph.targets.all.len()];
     for id in graph.ids().filter(|&id| is_reached[id as usize]) {
-        graph.owned(id).iter().for_each(|owned| *blocks[owned.target as usize].get_or_insert(0) |= passed_on(&reached, id));
+        graph
+            .owned(id)
+            .iter()
+            .for_each(|owned| *blocks[owned.target as usize].get_or_insert(0) |= passed_on(&reached, id));
     }
     let mut alike = BTreeMap::<(Pool, Mask), Bytes>::new();
     for (target, mask) in graph.targets.all.iter().zip(blocks).filter_map(|(target, mask)| Some((target, mask?))) {

@@ -55,7 +55,8 @@ fn expand_long_containers(graph: &mut Graph, scope: Scope) {
     graph.expand_postponed(|graph, id| has_grown(graph, id) == Some(true));
     for state in [None, Some(false)] {
         let is_explained = |unowned: Vec<_>| recorder::with(|recorder| !recorder.attention.any_climbs(&unowned));
-        if graph.postponed.is_empty() || scope == Scope::Growth && is_explained(graph.unowned_accounts()) == Some(true) {
+        if graph.postponed.is_empty() || scope == Scope::Growth && is_explained(graph.unowned_accounts()) == Some(true)
+        {
             break;
         }
         graph.expand_postponed(|graph, id| has_grown(graph, id) == state);

@@ -68,7 +68,12 @@ impl Targets {
                 by_owner.entry(owner).or_default().push(id);
             }
         }
-        Targets { all, by_address, by_owner, guards: if crate::cpython::allocator::is_debugging() { &[0, 16, 32] } else { &[0] } }
+        Targets {
+            all,
+            by_address,
+            by_owner,
+            guards: if crate::cpython::allocator::is_debugging() { &[0, 16, 32] } else { &[0] },
+        }
     }
 
     #[inline]

@@ -46,7 +46,8 @@ pub fn find(graph: &mut Graph, all: &[Object]) -> Vec<Root> {
         let is_saved = |&tensor: &NodeId| (tensor as usize).checked_sub(first).is_some_and(|index| from_graph[index]);
         let is_torch = node.what == What::Python(Kind::Torch);
         let saved = is_torch && hold == Hold::Native && graph.edges(id as NodeId).iter().any(is_saved);
-        let (order, short) = ((hold == Hold::Garbage, !is_packed, !telling, is_torch), name.rsplit('.').next().unwrap_or(name));
+        let (order, short) =
+            ((hold == Hold::Garbage, !is_packed, !telling, is_torch), name.rsplit('.').next().unwrap_or(name));
         let (name, hold) = match temporaries.get(&node.address) {
             // A thread's own context variables hang from its state, which is no Python object.
             _ if hold == Hold::Native && ["_contextvars.Context", "Context"].contains(&name) => {

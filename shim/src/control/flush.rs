@@ -36,7 +36,8 @@ struct Visits {
 }
 
 impl Visits {
-    const NONE: Visits = Visits { next_append: 0, next_touch: TOUCH_EVERY, next_listing: 0, folder_bytes: 0, own_bytes: 0 };
+    const NONE: Visits =
+        Visits { next_append: 0, next_touch: TOUCH_EVERY, next_listing: 0, folder_bytes: 0, own_bytes: 0 };
 }
 
 #[derive(Clone, Copy, PartialEq)]

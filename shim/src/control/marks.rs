@@ -56,7 +56,9 @@ pub fn refused(thread: &Thread, pool: Pool, requested: u64) {
     let notable = deserves_close_look(account.stack);
     // Inside `malloc`, the interpreter may be halfway through changing an object.
     if notable && pool != Pool::Heap {
-        thread.with_room(|| recorder::with(|recorder| recorder.censuses.wants_profile = failure.number <= FIRST_CALLS.into()));
+        thread.with_room(|| {
+            recorder::with(|recorder| recorder.censuses.wants_profile = failure.number <= FIRST_CALLS.into())
+        });
         holders::look_closely();
     }
     thread.with_room(|| {

@@ -192,7 +192,9 @@ impl Api {
     pub unsafe fn entry(&self, dict: Object, name: &str) -> Option<Object> {
         // SAFETY: the caller's promise. Only a string's length is read.
         let is_named = |key: Object| unsafe {
-            key.class() == self.PyUnicode_Type && key.length() == name.len() && self.text(key).is_some_and(|key| key == name)
+            key.class() == self.PyUnicode_Type
+                && key.length() == name.len()
+                && self.text(key).is_some_and(|key| key == name)
         };
         // SAFETY: the caller's promise.
         unsafe { self.entries(dict) }.find(|&(key, _)| is_named(key)).map(|(_, value)| value)

@@ -138,7 +138,11 @@ impl RawFrame {
             let code = Object::at(code).non_null().filter(|code| code.class() == api.PyCode_Type)?;
             // From 3.13 a frame above `__init__` checks its result. Its code is the only one whose name is its file's.
             let field = |offset| code.field::<Object>(offset);
-            (api.layout.minor < 13 || field(api.layout.code_file) != field(api.layout.code_name)).then_some(RawFrame { api, address, code })
+            (api.layout.minor < 13 || field(api.layout.code_file) != field(api.layout.code_name)).then_some(RawFrame {
+                api,
+                address,
+                code,
+            })
         }
     }
 
@@ -157,7 +161,8 @@ impl RawFrame {
         let slot = self.field::<usize>(self.address, self.api.layout.frame_locals);
         let value = Object::at(slot & !TAG_BITS).non_null().filter(|_| slot & TAG_BITS != TAG_BITS)?;
         // SAFETY: the frame keeps its variables alive. One that a closure shares lies in a cell.
-        unsafe { if value.class() == self.api.PyCell_Type { value.field(object::CELL_VALUE) } else { value } }.non_null()
+        unsafe { if value.class() == self.api.PyCell_Type { value.field(object::CELL_VALUE) } else { value } }
+            .non_null()
     }
 
     /// In bytes from the start of the bytecode.

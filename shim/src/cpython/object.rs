@@ -81,7 +81,11 @@ impl Object {
     pub unsafe fn list_items<'a>(self) -> &'a [Object] {
         // SAFETY: the caller's promise. An empty list may have no table.
         unsafe {
-            if self.length() == 0 { &[] } else { std::slice::from_raw_parts(self.field(object::LIST_ITEMS), self.length()) }
+            if self.length() == 0 {
+                &[]
+            } else {
+                std::slice::from_raw_parts(self.field(object::LIST_ITEMS), self.length())
+            }
         }
     }
 

@@ -3,7 +3,7 @@
 use crate::state::lane;
 use crate::sys::clock::{self, MILLISECOND, SECOND};
 use crate::sys::context::ForkChild;
-use crate::sys::{self, page_size, lock::Lock};
+use crate::sys::{self, lock::Lock, page_size};
 use leakline_trace::cgroup::Cgroup;
 use leakline_trace::{Bytes, HostGauge, Nanos};
 use std::fs::read_to_string;

@@ -8,7 +8,7 @@ use crate::control::events;
 use crate::recorder::reservations;
 use crate::state::event::{Event, Kind};
 use crate::state::thread;
-use crate::sys::{self, page_size, elf, malloc, pages};
+use crate::sys::{self, elf, malloc, page_size, pages};
 use crate::{arch, cpython};
 use leakline_trace::Pool;
 
@@ -100,7 +100,10 @@ fn record(which: usize, kind: Kind, arguments: Arguments, real: impl FnOnce() ->
 }
 
 fn range(kind: Kind, address: usize, length: usize) -> Event {
-    Event { size: length.checked_next_multiple_of(page_size()).unwrap_or(0) as u64, ..Event::new(kind, Pool::Heap, address) }
+    Event {
+        size: length.checked_next_multiple_of(page_size()).unwrap_or(0) as u64,
+        ..Event::new(kind, Pool::Heap, address)
+    }
 }
 
 /// Sets a reservation apart from the heap's blocks and Python's objects.

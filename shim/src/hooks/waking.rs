@@ -27,7 +27,11 @@ pub fn prepare() {
 }
 
 extern "C" fn route(arguments: &mut Arguments, caller: usize, which: usize) -> usize {
-    if which < FIRST_WAIT { wakes(arguments[0], caller) } else { sleeps(arguments[0], caller) }
+    if which < FIRST_WAIT {
+        wakes(arguments[0], caller)
+    } else {
+        sleeps(arguments[0], caller)
+    }
     FUNCTIONS[which].address()
 }
 

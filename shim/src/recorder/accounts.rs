@@ -211,13 +211,15 @@ impl Accounts {
 
     /// The peaks of the spaces that tensors lie in, added up.
     pub fn tensor_peaks(&self) -> Bytes {
-        let has_tensors = |entry: &&SpaceEntry| matches!(entry.space, Space::Cpu | Space::Cuda(_) | Space::Hip(_) | Space::Xpu(_));
+        let has_tensors =
+            |entry: &&SpaceEntry| matches!(entry.space, Space::Cpu | Space::Cuda(_) | Space::Hip(_) | Space::Xpu(_));
         self.spaces.iter().filter(has_tensors).map(|entry| entry.peak).sum()
     }
 
     /// Those of tensors that have risen since the last call.
     pub fn take_highs(&mut self) -> Vec<(Account, Bytes)> {
-        let risen = self.entries.iter_mut().filter(|entry| entry.account.pool.is_tensor() && entry.high.0 > entry.high.1);
+        let risen =
+            self.entries.iter_mut().filter(|entry| entry.account.pool.is_tensor() && entry.high.0 > entry.high.1);
         let take = |entry: &mut Entry| {
             entry.high.1 = entry.high.0;
             (entry.account, entry.high.0)

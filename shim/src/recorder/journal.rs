@@ -211,7 +211,11 @@ fn stacks_in(record: &Record) -> Vec<StackId> {
             census.holders.iter().flat_map(|holder| &holder.claims).map(|claim| claim.account.stack).collect()
         }
         Record::Model(model) => {
-            let caller = if let Occasion::BeforeBackward(stack) | Occasion::AfterBackward(stack) = model.occasion { Some(stack) } else { None };
+            let caller = if let Occasion::BeforeBackward(stack) | Occasion::AfterBackward(stack) = model.occasion {
+                Some(stack)
+            } else {
+                None
+            };
             model.shares.iter().map(|share| share.account.stack).chain(caller).collect()
         }
         Record::Profile(profile) => profile.accounts.iter().map(|account| account.stack).collect(),

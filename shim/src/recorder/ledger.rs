@@ -328,8 +328,16 @@ impl Step<'_> {
         }
         if *bytes > 0 {
             let (time, thread, precision) = (self.time, self.thread, Precision::EXACT);
-            let live =
-                Live { size: *bytes, time, account: *account, thread, touched: 0, precision, kind: Kind::Alloc, revealed: false };
+            let live = Live {
+                size: *bytes,
+                time,
+                account: *account,
+                thread,
+                touched: 0,
+                precision,
+                kind: Kind::Alloc,
+                revealed: false,
+            };
             self.put(*address, live);
             self.ledger.accounts.add(*account, live.balance(), time, false);
         }

@@ -115,7 +115,9 @@ impl Output {
     /// The bytes and the number of the folder's files.
     pub fn folder_size(&self) -> (u64, u64) {
         let entries = sys::folder::entries(&config::get().folder);
-        entries.filter_map(|entry| entry.symlink_metadata().ok()).fold((0, 0), |(bytes, count), about| (bytes + about.len(), count + 1))
+        entries
+            .filter_map(|entry| entry.symlink_metadata().ok())
+            .fold((0, 0), |(bytes, count), about| (bytes + about.len(), count + 1))
     }
 
     /// The names that `leakline mark` has added since the last call.

@@ -38,7 +38,8 @@ impl Mapping {
         let local = libc::iovec { iov_base: bytes.as_ptr().cast_mut().cast(), iov_len: bytes.len() };
         let remote = libc::iovec { iov_base: self.start as _, iov_len: bytes.len() };
         // SAFETY: the kernel only reads `bytes`, and writes within the mapping.
-        bytes.len() <= self.length && unsafe { libc::process_vm_writev(sys::tid() as i32, &local, 1, &remote, 1, 0) } == bytes.len() as isize
+        bytes.len() <= self.length
+            && unsafe { libc::process_vm_writev(sys::tid() as i32, &local, 1, &remote, 1, 0) } == bytes.len() as isize
     }
 }
 

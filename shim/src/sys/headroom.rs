@@ -1,6 +1,6 @@
 //! Whether the process is near a limit on its address space, so that optional work should be left out.
 
-use super::{page_size, allocator};
+use super::{allocator, page_size};
 
 /// Enough for a thread's stack and for work that is under way to end.
 const MARGIN: u64 = 24 << 20;

@@ -52,7 +52,12 @@ pub(super) fn headline(page: &mut Page, report: &Report) {
             let holder = finding.holders.first().map(words::holder);
             page.field(
                 "in doubt",
-                &format!("{} of {} at {}", size(finding.grown_bytes), words::memory(&finding.space), summary::origin(finding)),
+                &format!(
+                    "{} of {} at {}",
+                    size(finding.grown_bytes),
+                    words::memory(&finding.space),
+                    summary::origin(finding)
+                ),
             );
             holder.inspect(|holder| page.field("held by", holder));
         }
@@ -141,7 +146,14 @@ fn footer(page: &mut Page, report: &Report) {
     devices(report, &mut row);
     if let Some(odd) = report.odd_ranks.first() {
         let (own, usual) = (size(odd.peak_bytes), size(odd.usual_bytes));
-        row("differs", &format!("rank {} peaks at {own} of {}, against {usual} in the others", odd.rank, words::memory(&odd.space)));
+        row(
+            "differs",
+            &format!(
+                "rank {} peaks at {own} of {}, against {usual} in the others",
+                odd.rank,
+                words::memory(&odd.space)
+            ),
+        );
     }
     if let Some(process) = subject(report) {
         if let Some(site) = &process.step_site {
@@ -162,8 +174,10 @@ fn footer(page: &mut Page, report: &Report) {
             );
         }
         if let Some(left) = &process.survived_empty_cache {
-            let names = left.holders.iter().map(|(name, bytes)| format!("{} {}", words::shorten(name, 50), size(*bytes)));
-            let names = if left.holders.is_empty() { String::new() } else { format!(": {}", Vec::from_iter(names).join(", ")) };
+            let names =
+                left.holders.iter().map(|(name, bytes)| format!("{} {}", words::shorten(name, 50), size(*bytes)));
+            let names =
+                if left.holders.is_empty() { String::new() } else { format!(": {}", Vec::from_iter(names).join(", ")) };
             row("survived", &format!("{} of {} outlived the last empty_cache(){names}", size(left.bytes), left.space));
         }
         if process.ended != "exit 0" {

@@ -21,7 +21,9 @@ pub fn section(page: &mut Page, report: &Report, process: &ProcessReport) {
             peak::needs(page, contents);
         }
     }
-    if oom.remedies.first().is_none_or(|best| best.advice != oom.advice) && oom.cause != OomCause::Fragmentation || oom.remedies.is_empty() {
+    if oom.remedies.first().is_none_or(|best| best.advice != oom.advice) && oom.cause != OomCause::Fragmentation
+        || oom.remedies.is_empty()
+    {
         page.field("try", &oom.advice);
     } else {
         peak::remedies(page, &oom.remedies);
@@ -40,7 +42,10 @@ pub fn section(page: &mut Page, report: &Report, process: &ProcessReport) {
         page.field("", &format!("largest free block in the cache {}{}", size(block), free.unwrap_or_default()));
     }
     // The roles say more, unless much has none.
-    let needs_lines = oom.contents.as_ref().is_none_or(|contents| contents.roles.other.saturating_add(contents.roles.temporaries) > contents.bytes / 5);
+    let needs_lines = oom
+        .contents
+        .as_ref()
+        .is_none_or(|contents| contents.roles.other.saturating_add(contents.roles.temporaries) > contents.bytes / 5);
     for (index, site) in oom.largest.iter().take(if needs_lines { 3 } else { 0 }).enumerate() {
         let holder = site.holders.first().map(words::holder).unwrap_or_default();
         page.field(

@@ -117,7 +117,8 @@ impl<'a> Audit<'a> {
         let (facts, points) = (&self.growth.sites[&key], stretch.points(key));
         let starts_empty =
             !self.is_cut.0 && stretch.nest.is_some_and(|nest| nest.contains(&self.process.catalog, facts.latest));
-        let exit = if self.nests.is_empty() && self.process.catalog.python.is_some() { LEAST_SECONDS / FAR } else { 0.0 };
+        let exit =
+            if self.nests.is_empty() && self.process.catalog.python.is_some() { LEAST_SECONDS / FAR } else { 0.0 };
         let closing = stretch.edges(key).closing;
         let judge_as = |points| judge(Floors { starts_empty, closing, exit, ..stretch.floors(points) });
         let all = judge_as(points);

@@ -14,7 +14,8 @@ impl Audit<'_> {
     pub(super) fn unless_one_call(&self, key: SiteKey, judgement: &Judgement) -> Course {
         let has_lasted = judgement.pace().is_some_and(|pace| judgement.until - pace.since >= LOADING_SECONDS);
         // Building a model, or loading its data, is over once the model runs.
-        let is_set_up = self.process.first_model_call.is_some_and(|first| self.growth.sites[&key].last_rise <= first + 1);
+        let is_set_up =
+            self.process.first_model_call.is_some_and(|first| self.growth.sites[&key].last_rise <= first + 1);
         match judgement.course {
             _ if is_set_up => Course::LevelledOff { at: judgement.until },
             course if has_lasted || self.can_recur(key) => course,
@@ -47,8 +48,10 @@ impl Audit<'_> {
                 .last()
                 .is_some_and(|frame| frame.code.function != "<module>" && frame.code.origin == Origin::User);
             let is_mapped = frames[own + 1..].iter().any(|frame| frame.code.function == "<genexpr>");
-            let is_called_again =
-                is_entered || is_mapped || frames[own..].iter().any(|frame| self.may_repeat(frame)) || is_seen_turning();
+            let is_called_again = is_entered
+                || is_mapped
+                || frames[own..].iter().any(|frame| self.may_repeat(frame))
+                || is_seen_turning();
             waits_for_requests || recurses(&frames) || is_called_again && !self.is_one_step(key, &frames)
         };
         !facts.import && stacks.into_iter().any(recurs)

@@ -72,7 +72,9 @@ fn blame<'a>(
 fn thin(audit: &Audit, stretch: Stretch, space: Space, cases: &Cases) -> Option<Sum> {
     let is_outside_steps = |case: &Case| case.stretch.nest.is_none() || case.judgement.pace().is_none();
     let is_open = |(key, case): &(&SiteKey, &Case)| {
-        key.0 == space && case.standing == Standing::Excused && (stretch.nest.is_some() || is_outside_steps(case) && audit.can_recur(**key))
+        key.0 == space
+            && case.standing == Standing::Excused
+            && (stretch.nest.is_some() || is_outside_steps(case) && audit.can_recur(**key))
     };
     let rise = |key: &SiteKey| {
         let floors = || stretch.points(*key).iter().map(|point| point.floor);

@@ -141,7 +141,9 @@ fn of_process(trace: &Trace, report: &Report, index: usize, user_code: &[String]
         let peak_sites = at_peak.iter().find(|live| live.name == figures.name).map_or(&[][..], |live| &live.sites);
         let contents = super::peak::contents(&training, space, &peak.state, &Moment::Peak, None, peak_sites);
         let contents = contents.filter(|contents| contents.no_roles.is_none()).map(|mut contents| {
-            contents.modules.retain(|module| module.parameter_bytes.saturating_add(module.activation_bytes) >= contents.bytes / 100);
+            contents.modules.retain(|module| {
+                module.parameter_bytes.saturating_add(module.activation_bytes) >= contents.bytes / 100
+            });
             contents.modules.truncate(detail.sites);
             contents
         });

@@ -56,7 +56,8 @@ pub fn find(address: usize) -> Option<Rule> {
     let bases = BaseAddresses::default().set_eh_frame_hdr(header.as_ptr() as u64);
     let header = EhFrameHdr::new(header, LittleEndian).parse(&bases, 8).ok()?;
     let start = header.eh_frame_ptr().direct().ok()?;
-    let (mut frames, bases) = (EhFrame::new(object.bytes_from(start as usize)?, LittleEndian), bases.set_eh_frame(start));
+    let (mut frames, bases) =
+        (EhFrame::new(object.bytes_from(start as usize)?, LittleEndian), bases.set_eh_frame(start));
     frames.set_vendor(VENDOR);
     let entry = header.table()?.fde_for_address(&frames, &bases, address as u64, EhFrame::cie_from_offset).ok()?;
     let mut context = UnwindContext::new();
@@ -64,7 +65,9 @@ pub fn find(address: usize) -> Option<Rule> {
     let &CfaRule::RegisterAndOffset { register: base @ (STACK_POINTER | FRAME_POINTER), offset } = row.cfa() else {
         return None;
     };
-    let depth = |register| u32::try_from(if let RegisterRule::Offset(offset) = row.register(register) { -offset / 8 } else { 0 }).ok();
+    let depth = |register| {
+        u32::try_from(if let RegisterRule::Offset(offset) = row.register(register) { -offset / 8 } else { 0 }).ok()
+    };
     let words = u32::try_from(offset / 8).ok().filter(|&words| words > 0)?;
     let layout = Layout::new(words, depth(FRAME_POINTER)?, depth(RETURN_ADDRESS)?)?;
     let evaluates = crate::cpython::evaluation_loop() == Some(entry.initial_address() as usize);

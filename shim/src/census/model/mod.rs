@@ -48,7 +48,9 @@ impl Survey<'_> {
                 for &child in self.graph.edges(id).iter().filter(|&&child| seen.insert(child)) {
                     match self.graph.what(child) {
                         What::Tensor if is_tensor && !self.graph.parts.contains(&child) => gradients.push(child),
-                        What::Tensor | What::Python(Kind::Torch | Kind::Dict | Kind::List | Kind::Tuple) => level.push(child),
+                        What::Tensor | What::Python(Kind::Torch | Kind::Dict | Kind::List | Kind::Tuple) => {
+                            level.push(child)
+                        }
                         _ => {}
                     }
                 }
@@ -93,8 +95,11 @@ impl Survey<'_> {
         let saved = Vec::from_iter(children.filter(|&child| graph.what(child) == What::Tensor));
         let mut by_first_size = BTreeMap::<usize, Bytes>::new();
         for tensor in saved {
-            let shape = self.storages(tensor).first().and_then(|owned| Some(self.graph.shapes.get(owned.shape?).clone()));
-            let is_copy = |shape: &Shape| self.weights.get(&shape.elements()).is_some_and(|&width| width > shape.width && shape.sizes.len() != 3);
+            let shape =
+                self.storages(tensor).first().and_then(|owned| Some(self.graph.shapes.get(owned.shape?).clone()));
+            let is_copy = |shape: &Shape| {
+                self.weights.get(&shape.elements()).is_some_and(|&width| width > shape.width && shape.sizes.len() != 3)
+            };
             let role = if shape.as_ref().is_some_and(is_copy) { Role::WeightCopy } else { Role::Saved };
             if !self.assign(&[tensor], role).is_empty()
                 && let Some(shape) = shape.filter(|shape| role == Role::Saved && shape.sizes.len() > 1)
@@ -121,7 +126,9 @@ impl Survey<'_> {
     fn shares(&self, layers: &FxHashMap<Object, u32>, peak_times: &[(Space, Nanos)]) -> Vec<Share> {
         let mut shares = BTreeMap::<Account, Share>::new();
         let table = TABLE.lock();
-        for (target, role) in self.graph.targets.all.iter().zip(&self.roles).filter(|(target, _)| target.account.pool.is_tensor()) {
+        for (target, role) in
+            self.graph.targets.all.iter().zip(&self.roles).filter(|(target, _)| target.account.pool.is_tensor())
+        {
             let (account, bytes) = (target.account, target.size);
             let share = shares.entry(account).or_insert_with(|| Share {
                 account,
@@ -140,11 +147,14 @@ impl Survey<'_> {
                 Some(Role::Buffer) => share.roles.buffers += bytes,
                 Some(Role::Optimizer) => share.roles.optimizer += bytes,
                 Some(Role::Gradient) => {
-                    let is_early = peak_times.iter().any(|&(space, time)| space == account.pool.space() && target.born <= time);
+                    let is_early =
+                        peak_times.iter().any(|&(space, time)| space == account.pool.space() && target.born <= time);
                     share.roles.gradients += bytes;
                     share.gradients_at_peak += if is_early { bytes } else { 0 };
                 }
-                Some(Role::WeightCopy) => (share.roles.saved, share.weight_copies) = (share.roles.saved + bytes, share.weight_copies + bytes),
+                Some(Role::WeightCopy) => {
+                    (share.roles.saved, share.weight_copies) = (share.roles.saved + bytes, share.weight_copies + bytes)
+                }
                 Some(Role::Saved) => {
                     share.roles.saved += bytes;
                     (share.saved_count, share.largest_saved) = (share.saved_count + 1, share.largest_saved.max(bytes));

@@ -64,14 +64,21 @@ impl Survey<'_> {
 
     /// Gives a module's own tensors their roles, and adds its weights to its layer's.
     fn enter(&mut self, module: Object, layer: &mut Layer) {
-        layer.is_training |= attribute(self.graph, module, "training", Kind::Atom) == Some(self.graph.api._Py_TrueStruct);
+        layer.is_training |=
+            attribute(self.graph, module, "training", Kind::Atom) == Some(self.graph.api._Py_TrueStruct);
         for (_, parameter) in entries(self.graph, module, "_parameters") {
             let (storages, is_trained) = self.parameter(parameter);
             for owned in storages {
                 let target = &self.graph.targets.all[owned.target as usize];
                 let (pool, size) = (target.account.pool, target.size);
                 let at = layer.weights.iter().position(|weights| weights.pool == pool).unwrap_or_else(|| {
-                    layer.weights.push(Weights { pool, bytes: 0, trainable: 0, full_precision: 0, largest_trainable: 0 });
+                    layer.weights.push(Weights {
+                        pool,
+                        bytes: 0,
+                        trainable: 0,
+                        full_precision: 0,
+                        largest_trainable: 0,
+                    });
                     layer.weights.len() - 1
                 });
                 let (weights, trainable) = (&mut layer.weights[at], if is_trained { size } else { 0 });

@@ -24,7 +24,11 @@ impl Survey<'_> {
         for parameter in self.parameters_of(optimizer) {
             let id = self.graph.find(parameter).filter(|_| self.parameter(parameter).1);
             let tensors = id.map_or(Vec::new(), |id| self.tensors_in(id).0);
-            for owned in tensors.into_iter().flat_map(|tensor| self.storages(tensor)).filter(|owned| counted.insert(owned.target)) {
+            for owned in tensors
+                .into_iter()
+                .flat_map(|tensor| self.storages(tensor))
+                .filter(|owned| counted.insert(owned.target))
+            {
                 let target = &self.graph.targets.all[owned.target as usize];
                 *trainable.entry(target.account.pool).or_default() += target.size;
             }
@@ -41,7 +45,12 @@ impl Survey<'_> {
                 enabled.extend(api.text(name).filter(|_| value == api._Py_TrueStruct || is_nonzero));
                 disabled.extend(api.text(name).filter(|_| value == api._Py_FalseStruct));
             }
-            Optimizer { class: optimizer.class_name().to_owned(), enabled, disabled, trainable: Vec::from_iter(trainable) }
+            Optimizer {
+                class: optimizer.class_name().to_owned(),
+                enabled,
+                disabled,
+                trainable: Vec::from_iter(trainable),
+            }
         }
     }
 
@@ -49,9 +58,13 @@ impl Survey<'_> {
         let (graph, mut parameters) = (&mut *self.graph, Vec::new());
         // SAFETY: see `Graph::new`; each kind is checked before it is read.
         unsafe {
-            for &group in attribute(graph, optimizer, "param_groups", Kind::List).map_or(&[][..], |groups| groups.list_items()) {
+            for &group in
+                attribute(graph, optimizer, "param_groups", Kind::List).map_or(&[][..], |groups| groups.list_items())
+            {
                 let list = (graph.class(group).kind == Kind::Dict).then(|| graph.api.entry(group, "params")).flatten();
-                parameters.extend(list.filter(|&list| graph.class(list).kind == Kind::List).map_or(&[][..], |list| list.list_items()));
+                parameters.extend(
+                    list.filter(|&list| graph.class(list).kind == Kind::List).map_or(&[][..], |list| list.list_items()),
+                );
             }
         }
         parameters

@@ -60,7 +60,9 @@ impl Namer {
             if !dict.is_null() && dict.length() <= 2 * RECORD_FIELDS {
                 let is_plain = |&name: &Object| {
                     let on_type = (name.class() == api.PyUnicode_Type).then(|| (api._PyType_Lookup)(class, name));
-                    on_type.is_some_and(|found| found.is_null() || found.class().field::<usize>(class::DESCRIPTOR_GET) == 0)
+                    on_type.is_some_and(|found| {
+                        found.is_null() || found.class().field::<usize>(class::DESCRIPTOR_GET) == 0
+                    })
                 };
                 let names = naming.entries(dict).into_iter().map(|(name, _)| name);
                 self.attributes.insert(class, names.filter(is_plain).collect());

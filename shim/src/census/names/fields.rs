@@ -55,7 +55,9 @@ impl Naming<'_> {
             }
             self.skip(closure);
             let names = (api.PyObject_GetAttrString)((api.PyFunction_GetCode)(self.object), c"co_freevars".as_ptr());
-            for (cell, &name) in closure.tuple_items().iter().zip(if names.is_null() { &[] } else { names.tuple_items() }) {
+            for (cell, &name) in
+                closure.tuple_items().iter().zip(if names.is_null() { &[] } else { names.tuple_items() })
+            {
                 let name = self.text(name).unwrap_or_default();
                 self.name(cell.field(object::CELL_VALUE), || Link::Closure(name.into()), Hold::Reference);
             }
@@ -70,7 +72,12 @@ impl Naming<'_> {
         for &(key, value) in &entries {
             if let Some(to) = self.wanted(key).filter(|_| self.text(key).is_none()) {
                 self.named.insert(to);
-                self.steps.push(Step { to, link: Link::DictKeys, hold: Hold::Reference, collection: collection.clone() });
+                self.steps.push(Step {
+                    to,
+                    link: Link::DictKeys,
+                    hold: Hold::Reference,
+                    collection: collection.clone(),
+                });
             }
             let key = (entries.len() <= RECORD_FIELDS).then(|| self.text(key)).flatten();
             if let Some(key) = key.filter(|key| is_field(key)) {
@@ -112,7 +119,8 @@ impl Naming<'_> {
         let collection = self.graph.find(cache).map(|node| Rc::new(Collection { node, container }));
         let keys: Vec<_> = entries.iter().filter_map(|&(key, _)| self.wanted(key)).collect();
         self.named.extend(&keys);
-        let values: Vec<_> = entries.iter().filter_map(|&(_, value)| self.wanted(value)).chain(self.unnamed()).collect();
+        let values: Vec<_> =
+            entries.iter().filter_map(|&(_, value)| self.wanted(value)).chain(self.unnamed()).collect();
         self.named.extend(&values);
         for (items, link) in [(keys, Link::CacheKeys), (values, Link::CacheValues)] {
             let step = |to| Step { to, link: link.clone(), hold: Hold::Cache, collection: collection.clone() };

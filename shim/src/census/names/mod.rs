@@ -167,13 +167,17 @@ impl Namer {
                 Kind::Function => naming.function(),
                 Kind::Frame if layout.minor <= 10 => naming.variables(object.address(), false),
                 Kind::Frame => naming.variables(object.field(layout.frame_object_frame), false),
-                Kind::Generator if layout.minor > 10 => naming.variables(object.address() + layout.generator_frame, true),
+                Kind::Generator if layout.minor > 10 => {
+                    naming.variables(object.address() + layout.generator_frame, true)
+                }
                 Kind::Type => return self.name_entries(naming, object.field(class::DICT)),
                 Kind::ThreadLocal => return self.name_thread_locals(naming),
                 _ => {}
             }
             if !matches!(kind, Kind::Function | Kind::Frame | Kind::Traceback | Kind::Tuple) {
-                for (name, offset) in self.members.entry(object.class()).or_insert_with(|| classes::members(object.class())) {
+                for (name, offset) in
+                    self.members.entry(object.class()).or_insert_with(|| classes::members(object.class()))
+                {
                     if name != "__dict__" && name != "__weakref__" {
                         naming.attribute(name, object.field(*offset));
                     }

@@ -149,7 +149,8 @@ unsafe fn wrap_torch(api: &Api, dict: Object) {
         EMPTY_CACHE[1].wrap_function(api, dict, c"_accelerator_emptyCache", empty_cache::<1>);
         super::pools::wrap(api, dict);
         let engine = (api.PyDict_GetItemString)(dict, c"_ImperativeEngine".as_ptr());
-        let mut method: *mut MethodDef = engine.non_null().map_or(std::ptr::null_mut(), |engine| engine.field(class::METHODS));
+        let mut method: *mut MethodDef =
+            engine.non_null().map_or(std::ptr::null_mut(), |engine| engine.field(class::METHODS));
         while !method.is_null() && !(*method).name.is_null() {
             if CStr::from_ptr((*method).name) == c"run_backward" {
                 BACKWARD.replace(&raw mut (*method).function as usize, run_backward as Method as usize);

@@ -7,7 +7,17 @@ use leakline_trace::keepers::Statement;
 use std::collections::BTreeSet;
 
 const STORING_METHODS: [&str; 11] = [
-    "append", "appendleft", "extend", "extendleft", "insert", "add", "update", "setdefault", "put", "put_nowait", "__setitem__",
+    "append",
+    "appendleft",
+    "extend",
+    "extendleft",
+    "insert",
+    "add",
+    "update",
+    "setdefault",
+    "put",
+    "put_nowait",
+    "__setitem__",
 ];
 /// These store into their first argument.
 const STORING_FUNCTIONS: [&str; 4] = ["heappush", "insort", "insort_left", "insort_right"];
@@ -45,7 +55,10 @@ pub fn storing_statement(outlines: &[Outline], sought: &Sought) -> Option<Statem
         // A library's container, such as a queue's, is filled through the methods of the object that has it.
         let Reference::Attribute { name, classes } = name else { break };
         search.follow_hooks(name);
-        let is_users = outlines.iter().flat_map(|outline| &outline.scopes).any(|scope| scope.is_class && classes.contains(&scope.name));
+        let is_users = outlines
+            .iter()
+            .flat_map(|outline| &outline.scopes)
+            .any(|scope| scope.is_class && classes.contains(&scope.name));
         if is_users || !search.found.is_empty() || !sought.is_container {
             break;
         }
@@ -76,15 +89,19 @@ fn refers(outline: &Outline, line: usize, at: usize, reference: &Reference) -> b
             let class = outline.scopes_of(line).find(|scope| scope.is_class);
             !["self", "cls"].contains(&receiver) || class.is_none_or(|class| classes.contains(&class.name))
         }
-        Reference::Global { name, file } if *name == tokens[at] && is_attribute => file.ends_with(&format!("/{receiver}.py")),
+        Reference::Global { name, file } if *name == tokens[at] && is_attribute => {
+            file.ends_with(&format!("/{receiver}.py"))
+        }
         Reference::Global { name, file } if *name == tokens[at] => {
             let imports = |line: &outline::Line| is(&line.tokens, Some(0), "from") && line.tokens.contains(name);
             binder().is_none() && (outline.file == *file || file.is_empty() || outline.lines.iter().any(imports))
         }
         Reference::Local { name, function } if *name == tokens[at] && !is_attribute => {
-            let is_own = |scope: &Scope| function.as_ref().is_none_or(|(file, function)| {
-                *file == outline.file && function.rsplit('.').next() == Some(&scope.name)
-            });
+            let is_own = |scope: &Scope| {
+                function.as_ref().is_none_or(|(file, function)| {
+                    *file == outline.file && function.rsplit('.').next() == Some(&scope.name)
+                })
+            };
             binder().is_some_and(is_own)
         }
         _ => false,
@@ -103,9 +120,14 @@ fn expression_start(tokens: &[String], mut at: usize) -> usize {
 }
 
 /// Takes as many of the subscripts as follow `end`, and returns the rest. None if another key follows.
-fn take_subscripts<'a>(tokens: &[String], end: &mut usize, mut left: &'a [Option<String>]) -> Option<&'a [Option<String>]> {
+fn take_subscripts<'a>(
+    tokens: &[String],
+    end: &mut usize,
+    mut left: &'a [Option<String>],
+) -> Option<&'a [Option<String>]> {
     while let Some((wanted, rest)) = left.split_first() {
-        let is_default = is(tokens, Some(*end), ".") && is(tokens, Some(*end + 1), "setdefault") && is(tokens, Some(*end + 2), "(");
+        let is_default =
+            is(tokens, Some(*end), ".") && is(tokens, Some(*end + 1), "setdefault") && is(tokens, Some(*end + 2), "(");
         let open = *end + if is_default { 2 } else { 0 };
         if !is_default && !is(tokens, Some(open), "[") {
             break;
@@ -122,19 +144,27 @@ fn take_subscripts<'a>(tokens: &[String], end: &mut usize, mut left: &'a [Option
 impl Search<'_> {
     fn statements(&self) -> impl Iterator<Item = (Place, &[String])> {
         let files = self.outlines.iter().enumerate();
-        files.flat_map(|(file, outline)| outline.lines.iter().enumerate().map(move |(line, own)| ((file, line), &own.tokens[..])))
+        files.flat_map(|(file, outline)| {
+            outline.lines.iter().enumerate().map(move |(line, own)| ((file, line), &own.tokens[..]))
+        })
     }
 
     fn follow(&mut self, spelling: Spelling) {
         let mentions = self.statements().flat_map(|(place, tokens)| (0..tokens.len()).map(move |at| (place, at)));
-        let mentions = Vec::from_iter(mentions.filter(|&((file, line), at)| refers(&self.outlines[file], line, at, spelling.name)));
+        let mentions = Vec::from_iter(
+            mentions.filter(|&((file, line), at)| refers(&self.outlines[file], line, at, spelling.name)),
+        );
         mentions.into_iter().for_each(|(place, at)| self.judge(place, at, spelling));
     }
 
     /// `_forward_hooks` is filled by `register_forward_hook`, and a tensor's `_backward_hooks` by `register_hook`.
     fn follow_hooks(&mut self, attribute: &str) {
         let Some(kind) = attribute.strip_suffix("_hooks") else { return };
-        let methods = [format!("register{kind}_hook"), format!("register_full{kind}_hook"), format!("register{}_hook", kind.trim_end_matches("_backward"))];
+        let methods = [
+            format!("register{kind}_hook"),
+            format!("register_full{kind}_hook"),
+            format!("register{}_hook", kind.trim_end_matches("_backward")),
+        ];
         let calls = self.statements().filter(|(_, tokens)| tokens.iter().any(|token| methods.contains(token)));
         let calls = Vec::from_iter(calls.map(|(place, _)| place));
         self.found.extend(calls);
@@ -150,7 +180,8 @@ impl Search<'_> {
             let value = &tokens[targets.last().map_or(end, |last| last.end)..];
             next != "=" && is_assignment(next) || value.windows(end - start).any(|again| *again == tokens[start..end])
         };
-        let is_first_argument = start >= 2 && tokens[start - 1] == "(" && STORING_FUNCTIONS.contains(&&*tokens[start - 2]);
+        let is_first_argument =
+            start >= 2 && tokens[start - 1] == "(" && STORING_FUNCTIONS.contains(&&*tokens[start - 2]);
         let stores = match () {
             _ if spelling.is_method => next == "(",
             _ if !left.is_empty() => false,
@@ -186,26 +217,36 @@ impl Search<'_> {
             return match (&tokens[target.clone()], outline.function_of(line)) {
                 ([name], Some(function)) => vec![local(outline, function, name)],
                 ([name], None) => vec![Reference::Global { name: name.clone(), file: outline.file.clone() }],
-                ([.., dot, name], _) if dot == "." => vec![Reference::Attribute { name: name.clone(), classes: Vec::from_iter(class) }],
+                ([.., dot, name], _) if dot == "." => {
+                    vec![Reference::Attribute { name: name.clone(), classes: Vec::from_iter(class) }]
+                }
                 _ => Vec::new(),
             };
         }
-        let Some(open) = (1..expression.start).rfind(|&open| tokens[open] == "(" && past_brackets(tokens, open) > expression.end) else {
+        let Some(open) =
+            (1..expression.start).rfind(|&open| tokens[open] == "(" && past_brackets(tokens, open) > expression.end)
+        else {
             return Vec::new();
         };
-        let is_passed = |argument: &std::ops::Range<usize>| argument.end == expression.end && [0, 2].contains(&expression.start.wrapping_sub(argument.start));
-        let Some((position, argument)) = outline::arguments(tokens, open).into_iter().enumerate().find(|(_, argument)| is_passed(argument)) else {
+        let is_passed = |argument: &std::ops::Range<usize>| {
+            argument.end == expression.end && [0, 2].contains(&expression.start.wrapping_sub(argument.start))
+        };
+        let Some((position, argument)) =
+            outline::arguments(tokens, open).into_iter().enumerate().find(|(_, argument)| is_passed(argument))
+        else {
             return Vec::new();
         };
         let keyword = is(tokens, Some(argument.start + 1), "=").then(|| tokens[argument.start].as_str());
         let parameter = |(outline, function): (&Outline, &Scope)| {
             let class = function.parent.map(|parent| &outline.scopes[parent]).filter(|parent| parent.is_class);
             let called = class.filter(|_| function.name == "__init__").unwrap_or(function);
-            let parameters = (!function.is_class && called.name == tokens[open - 1]).then(|| outline.parameters(function))?;
+            let parameters =
+                (!function.is_class && called.name == tokens[open - 1]).then(|| outline.parameters(function))?;
             let receivers = usize::from(parameters.first().is_some_and(|first| ["self", "cls"].contains(first)));
             Some(local(outline, function, keyword.or(parameters.get(position + receivers).copied())?))
         };
-        let functions = self.outlines.iter().flat_map(|outline| outline.scopes.iter().map(move |scope| (outline, scope)));
+        let functions =
+            self.outlines.iter().flat_map(|outline| outline.scopes.iter().map(move |scope| (outline, scope)));
         functions.filter_map(parameter).collect()
     }
 }
@@ -237,10 +278,19 @@ mod tests {
     #[test]
     fn each_way_of_storing_is_found() {
         for statement in [
-            "kept.append(x)", "kept += [x]", "kept[step] = x", "kept.add(x)", "kept = kept + [x]", "kept = [*kept, x]",
-            "heapq.heappush(kept, x)", "if x: kept[f(a, b)] = x", "kept[a], other = x, y", "kept.setdefault(step, x)",
+            "kept.append(x)",
+            "kept += [x]",
+            "kept[step] = x",
+            "kept.add(x)",
+            "kept = kept + [x]",
+            "kept = [*kept, x]",
+            "heapq.heappush(kept, x)",
+            "if x: kept[f(a, b)] = x",
+            "kept[a], other = x, y",
+            "kept.setdefault(step, x)",
         ] {
-            let source = format!("kept = []\nfor step in steps:\n    y = kept[0] == len(kept)\n    {statement}  # keeps\n");
+            let source =
+                format!("kept = []\nfor step in steps:\n    y = kept[0] == len(kept)\n    {statement}  # keeps\n");
             check(&source, &[global("kept")], true);
         }
     }
@@ -253,15 +303,27 @@ mod tests {
         check("def note(x, log):\n    log.append(x)  # keeps\nnote(log=kept, x=1)", &[global("kept")], true);
         let sink = "class A:\n    def __init__(self, to):\n        self.to = to\n    def f(self):\n        self.to.add(1)  # keeps\nA(kept)";
         check(sink, &[global("kept")], true);
-        check("logs = state['logs']\nlogs['a'].append(1)  # keeps\nlogs['b'].append(1)", &[key("a"), key("logs"), global("state")], true);
+        check(
+            "logs = state['logs']\nlogs['a'].append(1)  # keeps\nlogs['b'].append(1)",
+            &[key("a"), key("logs"), global("state")],
+            true,
+        );
     }
 
     #[test]
     fn a_namesake_is_not_taken_for_it() {
-        check("def f():\n    kept = []\n    kept.append(1)\ndef g():\n    kept.append(2)  # keeps", &[global("kept")], true);
+        check(
+            "def f():\n    kept = []\n    kept.append(1)\ndef g():\n    kept.append(2)  # keeps",
+            &[global("kept")],
+            true,
+        );
         let classes = "class A:\n    def f(self):\n        self.items.append(1)\nclass B:\n    def f(self):\n        self.items.append(1)  # keeps";
         check(classes, &[attribute("items", "B")], true);
-        check("\"\"\"\nkept.append(1)\n\"\"\"\nprint('kept.append(1)')  # kept.append(1)\nother.kept.append(1)", &[global("kept")], true);
+        check(
+            "\"\"\"\nkept.append(1)\n\"\"\"\nprint('kept.append(1)')  # kept.append(1)\nother.kept.append(1)",
+            &[global("kept")],
+            true,
+        );
     }
 
     #[test]
@@ -272,13 +334,21 @@ mod tests {
     #[test]
     fn a_variable_is_kept_by_the_statement_that_builds_on_it() {
         check("total = 0\ntotal += loss  # keeps\nmean = total / 2", &[global("total")], false);
-        check("hidden = None\nout, hidden = rnn(\n    x, hidden)".replacen("(\n", "(  # keeps\n", 1).as_str(), &[global("hidden")], false);
+        check(
+            "hidden = None\nout, hidden = rnn(\n    x, hidden)".replacen("(\n", "(  # keeps\n", 1).as_str(),
+            &[global("hidden")],
+            false,
+        );
         check("loss = model(x)", &[global("loss")], false);
     }
 
     #[test]
     fn a_librarys_container_is_filled_through_its_methods() {
         check("jobs = Queue()\njobs.put(x)  # keeps", &[attribute("queue", "Queue"), global("jobs")], true);
-        check("layer.register_forward_hook(f)  # keeps\nx.register_hook(g)", &[attribute("_forward_hooks", "Linear")], true);
+        check(
+            "layer.register_forward_hook(f)  # keeps\nx.register_hook(g)",
+            &[attribute("_forward_hooks", "Linear")],
+            true,
+        );
     }
 }

@@ -19,11 +19,20 @@ const MOST_PATHS: usize = 4096;
 /// How a statement spells one link of a keeper's path.
 #[derive(Clone, Debug, PartialEq)]
 pub enum Reference {
-    Global { name: String, file: String },
+    Global {
+        name: String,
+        file: String,
+    },
     /// With its function's file and name, where they are known.
-    Local { name: String, function: Option<(String, String)> },
+    Local {
+        name: String,
+        function: Option<(String, String)>,
+    },
     /// With the classes of the object that has it.
-    Attribute { name: String, classes: Vec<String> },
+    Attribute {
+        name: String,
+        classes: Vec<String>,
+    },
     /// With its key, if that is a field's name.
     Subscript(Option<String>),
 }
@@ -52,7 +61,12 @@ pub struct Stores {
 
 impl Stores {
     /// Watches the keepers' tables, and gives each keeper the statement that the source suggests.
-    pub fn follow_up(&mut self, found: Vec<(Keeper, Lead)>, own_files: &[String], sources: &mut Sources) -> Vec<Keeper> {
+    pub fn follow_up(
+        &mut self,
+        found: Vec<(Keeper, Lead)>,
+        own_files: &[String],
+        sources: &mut Sources,
+    ) -> Vec<Keeper> {
         if self.observed.len() + self.inferred.len() > MOST_PATHS {
             (self.observed, self.inferred) = Default::default();
         }
@@ -90,7 +104,8 @@ impl Stores {
 
 /// Nothing if any of the source is missing or too long, as the storing statement could be there.
 fn read(own_files: &[String], sources: &mut Sources) -> Vec<Outline> {
-    let mut files = Vec::from_iter(own_files.iter().filter(|file| file.ends_with(".py")).chain(sources.given()).cloned());
+    let mut files =
+        Vec::from_iter(own_files.iter().filter(|file| file.ends_with(".py")).chain(sources.given()).cloned());
     files.sort();
     files.dedup();
     let mut lines = 0;

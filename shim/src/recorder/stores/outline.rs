@@ -77,7 +77,8 @@ impl Outline {
         for (index, text) in text.iter().enumerate() {
             let (indent, mut tokens) = (text.len() - text.trim_start().len(), Vec::new());
             // A bracket that seems open at a definition was closed in the part of a long line that was cut off.
-            let is_definition = ["def ", "class ", "async def "].iter().any(|start| text.trim_start().starts_with(start));
+            let is_definition =
+                ["def ", "class ", "async def "].iter().any(|start| text.trim_start().starts_with(start));
             tokenizer.depth = if is_definition && tokenizer.quote.is_none() { 0 } else { tokenizer.depth };
             let continues = tokenizer.depth > 0 || tokenizer.quote.is_some();
             tokenizer.line(text, &mut tokens);
@@ -85,7 +86,9 @@ impl Outline {
                 outline.lines[start].tokens.append(&mut tokens);
             } else if !tokens.is_empty() {
                 start = index;
-                while let Some(inner) = scope.map(|scope| &mut outline.scopes[scope]).filter(|inner| inner.indent >= indent) {
+                while let Some(inner) =
+                    scope.map(|scope| &mut outline.scopes[scope]).filter(|inner| inner.indent >= indent)
+                {
                     (inner.lines.end, scope) = (index, inner.parent);
                 }
                 if let Some(name) = tokens.get(1 + usize::from(tokens[0] == "async")).filter(|_| is_definition) {
@@ -116,15 +119,22 @@ impl Outline {
     pub fn parameters(&self, function: &Scope) -> Vec<&str> {
         let tokens = &self.lines[function.lines.start].tokens;
         let open = tokens.iter().position(|token| token == "(").unwrap_or(0);
-        arguments(tokens, open).into_iter().filter_map(|argument| tokens[argument].first().map(String::as_str)).collect()
+        arguments(tokens, open)
+            .into_iter()
+            .filter_map(|argument| tokens[argument].first().map(String::as_str))
+            .collect()
     }
 
     /// Whether a function has a variable of its own with this name.
     pub fn binds(&self, function: &Scope, name: &str) -> bool {
-        let own = || function.lines.clone().filter(|&line| self.function_of(line).is_some_and(|own| std::ptr::eq(own, function)));
+        let own = || {
+            function.lines.clone().filter(|&line| self.function_of(line).is_some_and(|own| std::ptr::eq(own, function)))
+        };
         let statements = || own().map(|line| &self.lines[line].tokens).filter(|tokens| !tokens.is_empty());
-        let is_declared = statements().any(|tokens| ["global", "nonlocal"].contains(&&*tokens[0]) && tokens.iter().any(|token| token == name));
-        let is_assigned = statements().any(|tokens| targets(tokens).iter().any(|target| tokens[target.clone()] == [name]));
+        let is_declared = statements()
+            .any(|tokens| ["global", "nonlocal"].contains(&&*tokens[0]) && tokens.iter().any(|token| token == name));
+        let is_assigned =
+            statements().any(|tokens| targets(tokens).iter().any(|target| tokens[target.clone()] == [name]));
         !is_declared && (is_assigned || self.parameters(function).contains(&name))
     }
 }
@@ -164,7 +174,8 @@ pub fn is_assignment(token: &str) -> bool {
 
 /// What a statement assigns to, without annotations and without an `if …:` before it.
 pub fn targets(tokens: &[String]) -> Vec<Range<usize>> {
-    let is_compound = tokens.first().is_some_and(|first| ["if", "elif", "else", "for", "while", "with"].contains(&&**first));
+    let is_compound =
+        tokens.first().is_some_and(|first| ["if", "elif", "else", "for", "while", "with"].contains(&&**first));
     let start = if is_compound { split(tokens, 0..tokens.len(), |token| token == ":")[0].end + 1 } else { 0 };
     let mut sides = split(tokens, start.min(tokens.len())..tokens.len(), is_assignment);
     sides.pop();

@@ -68,7 +68,8 @@ impl Link {
             || unsafe { (libc::getauxval(libc::AT_PHDR) as usize, libc::getauxval(libc::AT_PHNUM) as usize) };
         let is_mapped = |&(at, count): &(usize, usize)| {
             let end = at + count * size_of::<Elf64_Phdr>();
-            at.is_multiple_of(8) && (end <= self.base + sys::LEAST_PAGE || sys::is_readable(at) && sys::is_readable(end - 8))
+            at.is_multiple_of(8)
+                && (end <= self.base + sys::LEAST_PAGE || sys::is_readable(at) && sys::is_readable(end - 8))
         };
         let is_this = |object: &Object| object.segments(libc::PT_DYNAMIC).any(|segment| segment.start == self.dynamic);
         own.into_iter().chain(std::iter::once_with(programs)).filter(is_mapped).map(object).find(is_this)
