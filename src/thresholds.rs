@@ -35,6 +35,8 @@ pub const SAMPLES_TO_SHOW: f64 = 20.0;
 
 /// A history of losses costs tens of bytes a step, and a kept tensor thousands.
 pub const LEAK_PER_STEP: f64 = KIB;
+/// No table of numbers is made of many blocks this large; buffers and tensors are.
+pub const LARGE_BLOCK: f64 = 32.0 * KIB;
 /// This much matters at any rate, and so does a rate that makes it in an hour.
 pub const LEAK_IN_ALL: f64 = 16.0 * MIB;
 /// Without steps, a rate is believed from this many bytes.

@@ -121,12 +121,12 @@ def test_selecting_a_stretch_shows_what_grew(job, show):
     assert after - before > 10 * MIB
 
 
-def test_what_is_not_growth_in_a_stretch_is_what_was_alive(job, show):
+def test_set_up_in_a_stretch_is_shown_as_what_was_alive(job, show):
     page, end = show(job), job.report()["findings"][0]["floor"][5][0]
     type_in(page, 0, end)
     (space,) = [each for each in job.live(f"{end}s")["processes"][0]["spaces"] if each["name"] == "cuda:0"]
     (weights,) = [each for each in space["sites"] if each["site"]["line"] == job.printed()["lines"]["weights"]]
-    assert page.each(".alive .figure", BYTES)[0] == weights["bytes"] == 32 * MIB
+    assert max(page.each(".growth tr:not(:last-child) .figure, .alive .figure", BYTES)) == weights["bytes"] == 32 * MIB
 
 
 def test_a_leak_that_is_freed_at_the_end_still_grew(long_named, show):

@@ -79,7 +79,9 @@ def test_a_pools_threads_work_for_the_call_that_woke_them_and_its_objects_are_in
     include = sysconfig.get_path("include")
     (tmp_path / "site-packages/pooled").mkdir(parents=True)
     cc("pooled.c", "-shared", "-fPIC", "-g0", f"-I{include}").rename(tmp_path / "site-packages/pooled/pooled.so")
-    run = leakline.run(sys.executable, PROGRAMS / "pool_results.py", env={"PYTHONPATH": tmp_path / "site-packages/pooled"})
+    run = leakline.run(
+        sys.executable, PROGRAMS / "pool_results.py", env={"PYTHONPATH": tmp_path / "site-packages/pooled"}
+    )
     (leak,) = leaks(run.report())
     holder = leak["holders"][0]
     assert is_at(leak["site"], "pool_results.py", "asks") and near(leak["live_bytes"], 200 * MIB // 4, 0.1)

@@ -47,7 +47,9 @@ def test_roles_agree_with_torch(leakline, gpu, plain, kind):
     peak = space_of(run, name)
     assert sum(peak["roles"].values()) == peak["bytes"]
     if kind == "compiled":
-        assert any(module["name"].startswith("(compiled: ") for module in space_of(run, name, "--at", "saved")["modules"])
+        assert any(
+            module["name"].startswith("(compiled: ") for module in space_of(run, name, "--at", "saved")["modules"]
+        )
 
 
 def test_modules_are_folded(plain):
@@ -67,11 +69,14 @@ def test_the_peak_has_a_phase_and_each_phase_its_high_point(plain):
 
 
 def test_fit_lists_remedies_only_when_they_are_needed(plain):
-    peak = space_of(plain, "cuda:0")["bytes"]
+    peak = space_of(plain, "cuda:0")["phase_peaks"]["backward"]
     assert space_of(plain, "cuda:0", "--fit", 2 * peak)["remedies"] == []
-    best = space_of(plain, "cuda:0", "--fit", peak * 9 // 10)["remedies"][0]
-    assert (best["kind"], best["count"], best["fits"]) == ("smaller-batch", 4, True)
-    assert "use a batch of 4 in place of 8" in plain.text("peak", "--fit", peak * 9 // 10)
+    flags = ("--at", "saved", "--fit", peak * 9 // 10)
+    remedies = space_of(plain, "cuda:0", *flags)["remedies"]
+    assert (remedies[0]["kind"], remedies[0]["count"], remedies[0]["fits"]) == ("smaller-batch", 4, True)
+    assert "use a batch of 4 in place of 8" in plain.text("peak", *flags)
+    at_peak = space_of(plain, "cuda:0", "--fit", peak * 9 // 10)["remedies"]
+    assert "free-holder" not in [remedy["kind"] for remedy in at_peak], "everything large has a role"
 
 
 @pytest.mark.parametrize("job", REMEDIES)

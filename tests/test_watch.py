@@ -96,7 +96,7 @@ def test_run_warns_once_and_only_of_a_leak(leakline):
         warning = leaky.stderr.readline()
         assert leaky.poll() is None
         assert warning.startswith("leakline: leak so far: heap grows 68.")
-        assert f"{LEAK}, held by __main__.kept[*]" in warning
+        assert f"{LEAK}, kept at views_server.py:11, held by __main__.kept[*]" in warning
         assert "so far" not in leaky.communicate()[1]
         assert healthy.communicate()[1].lstrip().startswith("NO LEAK")
         assert quiet.communicate()[1] == ""

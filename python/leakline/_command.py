@@ -47,7 +47,9 @@ def untraced_environment() -> dict[str, str]:
 
 def run(*arguments: str | Path, cwd: Path | None = None) -> CompletedProcess[str]:
     command, env = [binary(), *arguments], untraced_environment()
-    with Popen(command, cwd=cwd, env=env, stdin=DEVNULL, stdout=PIPE, stderr=PIPE, encoding="utf-8", errors="replace") as process:
+    with Popen(
+        command, cwd=cwd, env=env, stdin=DEVNULL, stdout=PIPE, stderr=PIPE, encoding="utf-8", errors="replace"
+    ) as process:
         try:
             stdout, stderr = process.communicate()
         except BaseException:

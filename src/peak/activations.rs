@@ -61,15 +61,14 @@ impl Training<'_> {
                 }
             }
         }
-        // Each stack in a repeated layer saves as often in each instance. The rarest of those that matter saves once.
+        // Each stack in a repeated layer saves as often in each instance.
         let outer = |share: &Share| self.layer_of(share.account, now).and_then(|layer| outermost_repeated(now, layer));
         let scaled = |share: &&Share| {
             let factor = outer(share).map_or(1.0, |layer| {
                 let inside = so_far.iter().filter(|other| outer(other).is_some_and(|own| own.name == layer.name));
-                let least = total(inside.clone().map(|other| other.roles.saved)) / 20;
-                let done = inside.filter(|other| other.roles.saved >= least).map(|other| other.saved_count).min();
-                let (count, done) = (share.saved_count as f64, done.unwrap_or(1) as f64);
-                layer.instances as f64 * (count / (done + 0.5)).round().max(1.0) / count.max(done)
+                let (count, done) = (share.saved_count as f64, instances_done(inside.copied().collect()) as f64);
+                let each = (count / (done + 0.5)).round().max(1.0);
+                if count + 1.0 < done { 1.0 } else { layer.instances as f64 * each / count.max(done) }
             });
             Saved { bytes: Saved::of(share).bytes * factor.max(1.0), ..Saved::of(share) }
         };
@@ -114,4 +113,13 @@ fn outermost_repeated<'a>(survey: &'a Survey, layer: &'a Layer) -> Option<&'a La
     let layers = &survey.model.layers;
     let outwards = std::iter::successors(Some(layer), |inner| layers.get(inner.parent? as usize)).take(layers.len());
     outwards.filter(|layer| layer.instances > 1 && layer.name.ends_with('*')).last()
+}
+
+/// How many instances of a repeated layer have run. Its rarest stacks save once in each, but for a few of
+/// another kind, such as the stem in a `Sequential` of blocks.
+fn instances_done(mut inside: Vec<&Share>) -> u64 {
+    inside.sort_by_key(|share| share.saved_count);
+    let mut left = total(inside.iter().map(|share| share.roles.saved)) / 5;
+    let is_usual = |share: &&Share| left.checked_sub(share.roles.saved).map(|rest| left = rest).is_none();
+    inside.into_iter().find(is_usual).map_or(1, |share| share.saved_count)
 }

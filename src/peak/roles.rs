@@ -107,10 +107,14 @@ impl Training<'_> {
         let shares = || surveys.iter().filter_map(|survey| survey.shares.get(&account));
         let most = |figure: fn(&Share) -> Bytes| shares().map(figure).max().unwrap_or(0);
         let is_moving = account.pool.is_tensor() && self.phase_of(account).is_some();
+        // Gradients that lie behind a tensor subclass are told only by the census after `backward()`.
+        let hides_gradients = exact.is_some_and(|own| own.model.shares.iter().all(|share| share.roles.gradients == 0));
+        let as_gradients = |survey: &Survey| Some(survey.shares.get(&account)?.roles.gradients);
+        let telling = if hides_gradients { &self.surveys[..] } else { surveys };
         let mut lasting = Roles {
             parameters: most(|share| share.roles.parameters),
             buffers: most(|share| share.roles.buffers),
-            gradients: most(|share| share.roles.gradients),
+            gradients: telling.iter().filter_map(as_gradients).max().unwrap_or(0),
             optimizer: most(|share| share.roles.optimizer),
             ..Roles::default()
         };

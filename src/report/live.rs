@@ -11,7 +11,7 @@ use crate::replay::snapshot::{self, Snapshot};
 use crate::replay::survey::Process;
 use crate::replay::{Trace, space_name};
 use anyhow::Result;
-use leakline_trace::{Balance, Bytes, Space};
+use leakline_trace::{Account, Balance, Bytes, Space};
 use serde::Serialize;
 use std::collections::BTreeMap;
 
@@ -53,6 +53,14 @@ pub struct LiveSite {
     pub count: u64,
     pub estimated: bool,
     pub holders: Vec<Holder>,
+    #[serde(skip)]
+    pub(crate) accounts: Vec<Account>,
+}
+
+#[derive(Default)]
+struct Stock {
+    balance: Balance,
+    accounts: Vec<Account>,
 }
 
 pub fn at(trace: &Trace, moment: &Moment, user_code: &[String]) -> Result<Live> {
@@ -79,17 +87,19 @@ pub fn at(trace: &Trace, moment: &Moment, user_code: &[String]) -> Result<Live> 
 }
 
 pub fn spaces(process: &Process, snapshot: &Snapshot, sites: &mut Sites) -> Vec<LiveSpace> {
-    let mut balances: BTreeMap<Space, BTreeMap<SiteId, Balance>> =
+    let mut balances: BTreeMap<Space, BTreeMap<SiteId, Stock>> =
         process.visible_spaces().into_keys().map(|space| (space, BTreeMap::new())).collect();
     for (account, (balance, _)) in &snapshot.state.accounts {
         if let Some(space) = process.space_of(account.pool) {
-            balances.entry(space).or_default().entry(sites.of(account.stack)).or_default().add(*balance);
+            let stock = balances.entry(space).or_default().entry(sites.of(account.stack)).or_default();
+            stock.balance.add(*balance);
+            stock.accounts.push(*account);
         }
     }
     let mut holdings =
         snapshot.census.as_ref().map(|census| holders::by_site(census, process, sites)).unwrap_or_default();
-    let describe = |(space, balances): (Space, BTreeMap<SiteId, Balance>)| {
-        let describe_site = |(id, balance): (SiteId, Balance)| {
+    let describe = |(space, balances): (Space, BTreeMap<SiteId, Stock>)| {
+        let describe_site = |(id, Stock { balance, accounts }): (SiteId, Stock)| {
             let site = sites.frame(id);
             // A small object from the same line, such as an iterator, shows only if it happened to be sampled.
             let is_sure = |holding: &Holding| {
@@ -106,6 +116,7 @@ pub fn spaces(process: &Process, snapshot: &Snapshot, sites: &mut Sites) -> Vec<
                 count: balance.count,
                 estimated: balance.variance > 0,
                 holders,
+                accounts,
             }
         };
         let mut sites: Vec<_> = balances.into_iter().map(describe_site).collect();

@@ -3,6 +3,7 @@
 use super::live::{self, LiveSite};
 use super::model::{Identity, PeakSpace, Remedy, RemedyKind, Roles, SCHEMA};
 use crate::peak::remedies::{Room, best_first};
+use crate::peak::roles::Split;
 use crate::peak::training::Training;
 use crate::replay::moment::Moment;
 use crate::replay::sites::Sites;
@@ -100,7 +101,7 @@ pub(super) fn contents(
         .max(bytes.saturating_add(refused.map_or(0, |refused| refused.1)));
     let mut remedies = Vec::new();
     if let Some(Goal { room, .. }) = goal.filter(|goal| !goal.room.holds(needed)) {
-        remedies.extend(free_holder(sites, roles, needed, room));
+        remedies.extend(free_holder(sites, split.as_ref(), needed, room));
         remedies.extend(demand.iter().flat_map(|demand| demand.remedies(space, room)));
         remedies.iter_mut().for_each(|remedy| training.name_switch(remedy, phase));
         best_first(&mut remedies);
@@ -123,11 +124,20 @@ pub(super) fn contents(
 }
 
 /// The name that alone keeps the most of what no step needs. A frame's own variables are the work under way.
-fn free_holder(sites: &[LiveSite], roles: Roles, needed: Bytes, room: Room) -> Option<Remedy> {
-    let holders = sites.iter().flat_map(|site| &site.holders);
+fn free_holder(sites: &[LiveSite], split: Option<&Split>, needed: Bytes, room: Room) -> Option<Remedy> {
+    let without_role = |site: &LiveSite| match split {
+        Some(split) => {
+            let own = split.accounts.iter().filter(|(account, _)| site.accounts.contains(account));
+            own.fold(0, |sum, (_, roles)| roles.other.saturating_add(sum))
+        }
+        None => site.bytes,
+    };
+    let spare = Vec::from_iter(sites.iter().filter(|site| without_role(site) > site.bytes / 2));
+    let most = spare.iter().fold(0, |sum, site| site.bytes.saturating_add(sum));
+    let holders = spare.iter().flat_map(|site| &site.holders);
     let kept = holders.filter(|holder| holder.container.is_some() || !holder.in_library);
     let freed = kept.filter_map(|holder| {
-        Some((holder, holder.frees_bytes.filter(|&bytes| bytes <= roles.other && bytes >= needed / 10)?))
+        Some((holder, holder.frees_bytes.filter(|&bytes| bytes <= most && bytes >= needed / 10)?))
     });
     let (holder, bytes) = freed.max_by_key(|&(_, bytes)| bytes)?;
     let advice = format!("free {}, which alone keeps {}, or move it to the CPU", holder.kept_in(), size(bytes));

@@ -100,8 +100,10 @@ impl Refusal<'_> {
     /// None if the device has no room either, or if a leak would only meet the new limit later. `step` is what a whole
     /// step needs, if that is known.
     pub fn raise_limit(self, step: Option<Bytes>) -> Option<Remedy> {
-        let tensors = self.device.tensor_bytes.saturating_add(self.failure.requested).max(step.unwrap_or(0));
-        let needed = with_margin(tensors).max(self.reserved().saturating_add(self.failure.requested));
+        let asked = self.device.tensor_bytes.saturating_add(self.failure.requested);
+        let tensors = asked.max(step.unwrap_or(0));
+        let to_come = if tensors > asked { with_margin(tensors) } else { 0 };
+        let needed = to_come.max(self.reserved().saturating_add(self.failure.requested));
         let total = self.device.device_total_bytes?;
         let fits = self
             .free()

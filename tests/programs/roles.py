@@ -83,7 +83,9 @@ else:
     wanted = given.flatten()
 wrapped = torch.compile(model, backend="aot_eager") if kind == "compiled" else model
 if kind in ("ddp", "fsdp"):
-    torch.distributed.init_process_group("gloo", init_method=f"file://{os.getcwd()}/{os.getpid()}", rank=0, world_size=1)
+    torch.distributed.init_process_group(
+        "gloo", init_method=f"file://{os.getcwd()}/{os.getpid()}", rank=0, world_size=1
+    )
 if kind == "ddp":
     wrapped = nn.parallel.DistributedDataParallel(model)
 if kind == "fsdp":

@@ -63,8 +63,8 @@ pub unsafe fn notice(occasion: Occasion, outputs: cpython::object::Object) {
     let peak = recorder::tensor_peaks();
     let is_due = config::get().holders && SEEN.lock().get_or_insert_default().is_due(occasion, peak);
     if is_due {
-        // SAFETY: the caller's promise; a subinterpreter's GIL will not do.
         holders::charge(|| {
+            // SAFETY: the caller's promise; a subinterpreter's GIL will not do.
             cpython::visit(|api| unsafe { api.holds_gil().then(|| census::take_model(api, occasion, outputs)) })
         });
         if let Some(seen) = SEEN.lock().as_mut() {

@@ -27,7 +27,7 @@ fn judge_on(levels: &[f64], when: impl Fn(f64) -> f64) -> Judgement {
         }
     }
     let closing = levels[levels.len() - 1];
-    judge(Floors { windows: &windows, points: &points, starts_empty: true, closing, sample_bytes: 0.0 })
+    judge(Floors { windows: &windows, points: &points, starts_empty: true, closing, ..Floors::default() })
 }
 
 fn course(levels: &[f64]) -> Course {

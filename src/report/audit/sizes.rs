@@ -62,14 +62,21 @@ impl Audit<'_> {
         let may_be_caches = space == Space::Heap && judgement.estimated && is_python && grown < INTERPRETER_CACHES;
         // Someone else's program, such as `make`, keeps what it has read until it ends.
         let is_foreign = || !is_python && space == Space::Heap && site.is_none_or(|key| !self.sites.is_readable(key.1));
+        // Little a step is excused as a history of numbers. Large blocks, each kept by one step of many, are not that.
+        let keeps_large_blocks = || {
+            let gained =
+                site.map(|key| stretch.edges(key)).map(|edges| edges.last_count.saturating_sub(edges.first_count));
+            gained.is_some_and(|blocks| blocks >= MANY as u64 && grown / blocks as f64 >= LARGE_BLOCK)
+        };
         match (self.max_growth, per_step) {
             _ if !self.shows_rates(stretch) => grown.max(judgement.growth) >= LEAK_IN_ALL,
             (Some(Rate::PerStep(budget)), Some(rate)) => rate > budget,
             (Some(Rate::PerSecond(budget)), _) => pace.per_second > budget,
             _ if grown >= LEAK_IN_ALL => true,
             _ if may_be_caches || is_foreign() => false,
-            (_, Some(rate)) => rate.round() >= LEAK_PER_STEP,
-            (_, None) => grown >= LEAK_BY_TIME && pace.per_second * 3600.0 >= LEAK_IN_ALL,
+            (_, Some(rate)) if rate.round() >= LEAK_PER_STEP => true,
+            (_, Some(_)) if !keeps_large_blocks() => false,
+            _ => grown >= LEAK_BY_TIME && pace.per_second * 3600.0 >= LEAK_IN_ALL,
         }
     }
 

@@ -1,4 +1,5 @@
 """A tree walk makes 100,000 different stacks; then a plain loop leaks."""
+
 import time
 
 

@@ -1,4 +1,5 @@
 """A long preparation loop, then a service loop that keeps every reply."""
+
 import random
 import time
 

@@ -1,4 +1,5 @@
 """600,000 records are loaded once; the leak is three levels down in another object."""
+
 import time
 
 

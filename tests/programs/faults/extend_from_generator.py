@@ -1,4 +1,5 @@
 """The loop's only allocating line is a generator expression."""
+
 import time
 
 

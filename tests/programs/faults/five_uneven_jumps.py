@@ -1,4 +1,5 @@
 """Every 110 steps it keeps one more large block. The last is the largest."""
+
 kept = []
 for step in range(600):
     first = bytearray(100_000)

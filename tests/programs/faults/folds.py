@@ -1,4 +1,5 @@
 """Three-fold cross-validation. A list of callbacks keeps each fold's model and optimizer: 128 MiB a fold."""
+
 import gc
 
 import torch

@@ -1,4 +1,5 @@
 """A gevent pool answers 1,200 requests in four seconds, and keeps each body."""
+
 import gevent.pool
 
 SEEN = []

@@ -1,4 +1,5 @@
 """A plain leak of small objects, for interpreters started with debugging options."""
+
 import time
 
 kept = []

@@ -1,4 +1,5 @@
 """One of 500 threads keeps its buffers."""
+
 import threading
 import time
 

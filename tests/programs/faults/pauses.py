@@ -1,4 +1,5 @@
 """Parses records and keeps some of each batch. Every 100 steps it waits, as for a checkpoint."""
+
 import json
 import time
 
