@@ -38,6 +38,7 @@ unpack_memory_viz() {
 }
 
 install_clients() {
+    export LEAKLINE_TEST_CLIENTS="$cache"
     if have apt-get && ! { [ -d "$cache/prometheus" ] && [ -d "$cache/d3" ] && [ -d "$cache/memory-viz" ]; }; then
         apt-get update -qq 2>/dev/null || true
     fi

@@ -90,6 +90,23 @@ def test_paths_that_are_no_trace(leakline, tmp_path):
         assert str(tmp_path / name) in message
 
 
+def test_what_holds_a_trace_gets_a_hint(leakline, run, tmp_path):
+    inside = shutil.copytree(run.trace, tmp_path / "results" / "trace")
+    assert f"a folder in it is: {inside}" in leakline("report", inside.parent, status=2).stderr
+    archive = shutil.make_archive(str(tmp_path / "sent"), "gztar", inside)
+    assert "is an archive; unpack it" in leakline("report", archive, status=2).stderr
+
+
+@pytest.mark.parametrize(("encoding", "word"), [("latin-1", "données"), ("gbk", "数据"), ("utf-8-sig", "données")])
+def test_a_source_file_is_read_as_it_declares(leakline, tmp_path, encoding, word):
+    line = f"{word}.append(bytearray(99_000))"
+    declaration = "" if encoding == "utf-8-sig" else f"# -*- coding: {encoding} -*-"
+    source = f"{declaration}\n{word} = []\nfor _ in range(200):\n    {line}\n    sum(range(20_000))\n"
+    (tmp_path / "job.py").write_text(source, encoding=encoding, newline="\r\n")
+    leak = leakline.python(tmp_path / "job.py").report()["findings"][0]
+    assert (leak["source"]["text"], leak["holders"][0]["keeper"]) == (line, f"__main__.{word}")
+
+
 def test_one_bad_file_does_not_hide_the_others(leakline, run, tmp_path):
     trace = shutil.copytree(run.trace, tmp_path / "trace")
     (trace / "junk.leakline").write_text("junk and more junk")

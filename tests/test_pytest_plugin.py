@@ -7,14 +7,15 @@ from xml.etree import ElementTree
 import pytest
 
 from support import BINARY, PROGRAMS, ROOT
+from support.clients import client
 from support.commands import execute
 
 
-def run_suite(folder, *flags):
+def run_suite(folder, *flags, env=()):
     """What pytest printed, and each test's failure, or None."""
     shutil.copy(PROGRAMS / "suite.py", folder)
     command = [sys.executable, "-m", "pytest", "-p", "leakline.pytest_plugin", "--junitxml=out.xml", *flags, "suite.py"]
-    env = {"PYTHONPATH": ROOT / "python", "LEAKLINE": BINARY, "TMPDIR": folder}
+    env = {"PYTHONPATH": ROOT / "python", "LEAKLINE": BINARY, "TMPDIR": folder} | dict(env)
     printed = execute(command, env=env, cwd=folder, status=1).stdout
     cases = ElementTree.parse(folder / "out.xml").iter("testcase")
     return printed, {case.get("name"): case.findtext("failure") for case in cases}
@@ -30,9 +31,11 @@ def failures(tmp_path_factory):
     return run_suite(tmp_path_factory.mktemp("marked"), "-n2")[1]
 
 
-@pytest.mark.parametrize("name", ["test_healthy", "test_within_budget", "test_unmarked_leak", "test_unmarked_once"])
+@pytest.mark.parametrize(
+    "name", ["healthy", "within_budget", "unmarked_leak", "unmarked_once", "subtests", "mocks_subprocess"]
+)
 def test_these_pass(failures, name):
-    assert failures[name] is None
+    assert failures[f"test_{name}"] is None
 
 
 @pytest.mark.parametrize(
@@ -55,3 +58,12 @@ def test_the_flag_checks_unmarked_tests(tmp_path):
     assert place("1 << 18") in failures["test_unmarked_leak"] and "suite.kept[*]" in failures["test_unmarked_leak"]
     assert failures["test_unmarked_once"] is None and "it failed when repeated" in printed
     assert len(list(tmp_path.glob("leakline-pytest-*/trace"))) == 1
+
+
+@pytest.mark.parametrize("version", ["7.0.1", "7.1.3"])
+def test_an_old_pytest_works_and_its_log_file_is_left_alone(tmp_path, version):
+    env = {"PYTHONPATH": f"{client(f'pytest-{version}')}:{ROOT / 'python'}", "PYTEST_DISABLE_PLUGIN_AUTOLOAD": 1}
+    printed, failures = run_suite(tmp_path, "--log-file=own.log", "-k", "healthy or into_fixture", env=env)
+    assert f"pytest-{version}" in printed and failures["test_healthy"] is None
+    assert place("history.append") in failures["test_into_fixture[a::b c]"]
+    assert (tmp_path / "own.log").read_text().count("logged") == 1

@@ -1,13 +1,14 @@
 """The trace outlives a violent death, and stays small in a long run."""
 
 import json
+import shutil
 import signal
 import sys
 
 import pytest
 
 from support import KIB, MIB, PROGRAMS, ROOT
-from support.commands import execute
+from support.commands import Leakline, execute
 from support.reports import finding_at, live_at, near, paths
 
 OVERHEAD = sys.getsizeof(b"")
@@ -59,6 +60,16 @@ def test_max_size_caps_the_trace_and_keeps_the_verdict(leakline):
     assert size_of(capped.trace) <= 100 * KIB < size_of(uncapped.trace)
     leak = finding_at(capped.report(), "obedient.py", "kept")
     assert leak["is_leak"] and near(leak["live_bytes"], 1000 * 70_000)
+
+
+@pytest.mark.parametrize("flags", [[], ["--max-size", "10M"]], ids=["uncapped", "capped"])
+def test_a_steady_run_makes_under_five_file_operations_a_second(leakline, tmp_path, flags):
+    strace = shutil.which("strace") or pytest.skip("there is no strace")
+    code = "import time\nend = time.time() + 11\nwhile time.time() < end: bytearray(99_000); time.sleep(0.002)"
+    watched = [strace, "-f", "-y", "-ttt", "--seccomp-bpf", "-e", "trace=%file,%desc", "-o", tmp_path / "calls"]
+    trace = Leakline(tmp_path, watched).run(sys.executable, "-c", code, flags=flags).trace
+    times = [float(line.split()[1]) for line in (tmp_path / "calls").read_text().splitlines() if str(trace) in line]
+    assert 0 < sum(times[0] + 4 < time < times[0] + 10 for time in times) < 5 * 6
 
 
 def test_endless_code_objects_leave_the_recorder_small_and_flat(leakline):

@@ -102,7 +102,7 @@ class Repeater:
                     item.runtest()
                 for handler in logging.getLogger().handlers:
                     if type(handler).__name__ == "LogCaptureHandler":
-                        handler.clear()  # type: ignore[attr-defined]
+                        handler.reset()  # type: ignore[attr-defined]
                 gc.collect()
         gc.unfreeze()
         _shim.inspect(END)

@@ -1,6 +1,7 @@
 """A user's tests, for the pytest plugin to judge."""
 
 import logging
+import subprocess
 import unittest
 import warnings
 
@@ -68,3 +69,18 @@ class Unmarked(unittest.TestCase):
 def test_unmarked_once():
     assert "once" not in seen
     seen.add("once")
+
+
+@pytest.mark.leakline
+@pytest.mark.skipif(not hasattr(pytest, "Subtests"), reason="pytest 9 brought subtests")
+def test_subtests(subtests):
+    for number in range(20):
+        with subtests.test(number=number):
+            print("x" * 1000)
+
+
+@pytest.mark.leakline
+def test_mocks_subprocess(monkeypatch):
+    if subprocess.run:
+        monkeypatch.setattr(subprocess, "run", None)
+        monkeypatch.setattr(subprocess, "Popen", None)

@@ -16,12 +16,12 @@ use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
 const FLUSH_EVERY: Nanos = 80 * MILLISECOND;
 /// An append is three operations, and a look for marks one.
-const APPEND_EVERY: Nanos = 1200 * MILLISECOND;
+const APPEND_EVERY: Nanos = 1500 * MILLISECOND;
 const APPEND_BYTES: usize = 256 << 10;
 /// A process that has written nothing for so long shows that it lives.
 const TOUCH_EVERY: Nanos = 5 * SECOND;
 /// Under `--max-size`, a listing of the folder costs an operation for each file, so each adds this to the wait.
-const LISTING_PER_FILE: Nanos = 2 * SECOND;
+const LISTING_PER_FILE: Nanos = 3 * SECOND;
 
 static FLUSHED_AT: AtomicU64 = AtomicU64::new(0);
 static VISITS: Lock<Visits> = Lock::new(Visits::NONE);
@@ -109,7 +109,7 @@ fn folder_size(output: &Output, visits: &mut Visits, now: Nanos) -> u64 {
     if now >= visits.next_listing {
         let (bytes, files) = output.folder_size();
         (visits.folder_bytes, visits.own_bytes) = (bytes, output.length());
-        visits.next_listing = now + (files * LISTING_PER_FILE).min(now * files / 4);
+        visits.next_listing = now + (files * LISTING_PER_FILE).min(now * files / 3);
     }
     let own = output.length() + output.waiting.len() as u64 / 2;
     let others = (visits.folder_bytes / visits.own_bytes.max(32 << 10)).max(1);

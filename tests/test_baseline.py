@@ -1,0 +1,120 @@
+"""`check --baseline` accepts the leaks that a project has, and Markdown tells a pull request of them."""
+
+import codecs
+import sys
+
+import pytest
+from markdown_it import MarkdownIt
+
+from support import EXAMPLES
+from support.clients import client
+from support.commands import execute
+
+PROGRAM = """\
+{above}kept, other = [], {{"<b>@all</b> `x`": []}}
+def step():
+    {first}
+    {second}
+for _ in range(200):
+    step()
+    sum(range(20_000))
+"""
+FIRST, SECOND = "kept.append(bytearray(SIZE))", "other['<b>@all</b> `x`'].append(bytearray(90_000))"
+
+
+@pytest.fixture(scope="module")
+def traces(leakline, tmp_path_factory):
+    def trace(above="", size=100_000, first=FIRST, second="pass"):
+        script = tmp_path_factory.mktemp("checkout") / "job.py"
+        script.write_text(PROGRAM.format(above=f"SIZE = {size}\n{above}", first=first, second=second))
+        return leakline.run(sys.executable, script).trace
+
+    return {
+        "saved": trace(),
+        "moved": trace(above="\n" * 30),
+        "faster": trace(size=300_000),
+        "more": trace(second=SECOND),
+        "mended": trace(first="bytearray(SIZE)"),
+    }
+
+
+@pytest.fixture
+def baseline(leakline, traces, tmp_path):
+    leakline("check", traces["saved"], "--save-baseline", tmp_path / "leaks.toml")
+    return tmp_path / "leaks.toml"
+
+
+@pytest.mark.parametrize(
+    ("trace", "status", "said"),
+    [
+        ("saved", 0, "the baseline accepts 1 leak"),
+        ("moved", 0, "the baseline accepts 1 leak"),
+        ("faster", 1, "faster: heap at job.py:4"),
+        ("more", 1, "new: heap at job.py:5"),
+        ("mended", 0, "gone, so its entry can go too: heap at job.py:4"),
+    ],
+)
+def test_only_new_and_faster_leaks_fail(leakline, traces, baseline, trace, status, said):
+    assert said in leakline("check", traces[trace], "--baseline", baseline, status=status).stderr
+
+
+def test_an_accepted_leak_stays_visible_with_its_reason(leakline, traces, baseline):
+    baseline.write_text('[[accepted]]\nsite = "job.py:step"\nholder = "*.kept"\nreason = "caché, mended upstream"\n')
+    shown = leakline("check", traces["moved"], "--baseline", baseline).stdout
+    assert "job.py:34" in shown and "caché, mended upstream" in shown
+    assert "new: heap at job.py:5" in leakline("check", traces["more"], "--baseline", baseline, status=1).stderr
+
+
+def test_saving_again_keeps_what_people_wrote(leakline, traces, baseline):
+    edited = baseline.read_text().replace("it was there when the baseline was saved", "ours") + "# a remark\n"
+    baseline.write_text(edited)
+    leakline("check", traces["more"], "--save-baseline", baseline)
+    saved = baseline.read_text()
+    assert ('"ours"' in saved, "# a remark" in saved, saved.count("[[accepted]]")) == (True, True, 2)
+    leakline("check", traces["more"], "--baseline", baseline)
+
+
+@pytest.mark.parametrize(
+    ("mark", "encoding"), [(b"", "utf-8"), (codecs.BOM_UTF8, "utf-8"), (codecs.BOM_UTF16_LE, "utf-16-le")]
+)
+def test_a_file_saved_on_windows_reads_the_same(leakline, traces, baseline, mark, encoding):
+    def check(trace):
+        done = leakline("check", traces[trace], "--baseline", baseline, status=None)
+        return done.returncode, done.stdout, done.stderr
+
+    clean = [check("moved"), check("more")]
+    baseline.write_bytes(mark + baseline.read_text().replace("\n", "\r\n").encode(encoding))
+    assert [check("moved"), check("more")] == clean
+
+
+@pytest.mark.parametrize(
+    ("text", "cause"),
+    [
+        (b'[[accepted]]\nsite = "a"\nresaon = "b"\n', ":3: unknown field `resaon`"),
+        (b'\n[[accepted]]\nreason = "b"\n', ":2: this entry needs a fingerprint"),
+        (b"[[accepted]]\nsite = job.py\n", ":2: "),
+        (b'[[accepted]]\nsite = "a"\nreason = "caf\xe9"\n', ":3: this is not UTF-8"),
+        (b"#" * (2 << 20), " is larger than"),
+    ],
+    ids=["misspelt", "empty", "unquoted", "latin-1", "huge"],
+)
+def test_a_bad_file_gets_its_line_and_cause_before_anything_runs(leakline, baseline, text, cause):
+    baseline.write_bytes(text)
+    for flag in ("--baseline", "--save-baseline"):
+        done = leakline("check", flag, baseline, "--", "echo", "ran", status=2)
+        (message,) = done.stderr.splitlines()
+        assert f"leaks.toml{cause}" in message and done.stdout == ""
+    assert baseline.read_bytes() == text
+
+
+def test_markdown_keeps_the_programs_text_as_text(leakline, traces):
+    tokens = MarkdownIt().parse(leakline("report", traces["more"], "--markdown").stdout)
+    parts = [part for token in tokens for part in token.children or [token]]
+    assert tokens[0].type == "heading_open" and "LEAK" in tokens[1].content
+    assert {part.type for part in parts if "@all" in part.content} == {"code_inline"}
+    assert any(SECOND in part.content for part in parts)
+    assert not any(part.type.startswith("html") for part in parts)
+
+
+def test_the_github_recipe_is_a_valid_workflow():
+    assert execute([client("actionlint/bin/actionlint"), EXAMPLES / "github-actions.yml"]).stdout == ""
