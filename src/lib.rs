@@ -1,5 +1,6 @@
 //! The analyzer and the command. It judges traces and never touches the program.
 
+mod attach;
 pub mod cli;
 pub mod diff;
 pub mod export;

@@ -57,3 +57,9 @@ pub unsafe extern "C" fn leakline_source(file: *const c_char, text: *const c_cha
 pub extern "C" fn leakline_flush() {
     thread::enter(|_| ensure_recording().then(session::flush_now));
 }
+
+/// Called through `ptrace` by `leakline attach`.
+#[cfg_attr(not(test), unsafe(no_mangle))]
+pub extern "C" fn leakline_attach(request: &[u8; leakline_trace::attachment::REQUEST_BYTES]) {
+    thread::enter_fast(|_| crate::attach::request(request));
+}

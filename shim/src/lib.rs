@@ -27,4 +27,6 @@ mod hooks;
 
 mod lifecycle;
 
+mod attach;
+
 mod exports;

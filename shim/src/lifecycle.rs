@@ -2,10 +2,15 @@
 
 use crate::capture::stack::{self, table::TABLE};
 use crate::capture::{handovers, random, stores};
-use crate::control::{backward, flush, holders, marks, session, writer};
+use crate::control::{backward, flush, holders, lease, marks, session, writer};
 use crate::state::phase::{self, Phase};
 use crate::state::{PATIENCE, config, lane, message, thread};
-use crate::sys::{self, allocator::HEAP, context::ForkChild, escape};
+use crate::sys::{
+    self,
+    allocator::HEAP,
+    context::{Afresh, ForkChild},
+    escape,
+};
 use crate::{cpython, gauges, hooks, recorder};
 use leakline_trace::Ending;
 use std::ffi::{c_int, c_void};
@@ -21,23 +26,30 @@ unsafe extern "C" {
 static CONSTRUCTOR: extern "C" fn() = construct;
 
 extern "C" fn construct() {
-    extern "C" fn at_exit(status: c_int, _: *mut c_void) {
-        session::finish(Ending::Exit(status & 0xff));
+    if sys::elf::note_if_injected() {
+        return phase::set(Phase::Off);
     }
     thread::enter(|thread| {
         hooks::process::prepare();
         if hooks::ensure_recording() {
             config::export_absolute_folder();
             lane::of(thread);
-            // SAFETY: the handlers live as long as the process. Registered this early, `at_exit` runs
-            // after every destructor.
-            unsafe {
-                on_exit(at_exit, std::ptr::null_mut());
-                libc::pthread_atfork(Some(before_fork), Some(after_fork), Some(in_forked_child));
-            }
+            register();
             writer::start();
         }
     });
+}
+
+/// Registered by the constructor, `at_exit` runs after every destructor.
+pub fn register() {
+    extern "C" fn at_exit(status: c_int, _: *mut c_void) {
+        session::finish(Ending::Exit(status & 0xff));
+    }
+    // SAFETY: the handlers live as long as the process.
+    unsafe {
+        on_exit(at_exit, std::ptr::null_mut());
+        libc::pthread_atfork(Some(before_fork), Some(after_fork), Some(in_forked_child));
+    }
 }
 
 /// The child goes on with the stack table and the shim's heap, so neither may be changing as it is made.
@@ -76,21 +88,27 @@ extern "C" fn in_forked_child() {
     phase::take_ownership();
     sys::clock::restart();
     sys::elf::forget_parent(child);
-    message::forget_parent(child);
-    recorder::forget_parent(child);
-    hooks::cuda::forget_parent(child);
-    gauges::device::forget_parent(child);
-    gauges::host::forget_parent(child);
-    marks::forget_parent(child);
     lane::forget_parent();
-    writer::forget_parent(child);
-    flush::forget_parent(child);
-    holders::forget_parent(child);
     cpython::forget_parent();
     stack::BACKWARD.store(0, Relaxed);
     random::forget_parent(child);
-    stores::forget_parent(child);
-    handovers::forget_parent(child);
-    backward::forget_parent(child);
+    start_afresh(Afresh::InChild(child));
     thread.busy.set(!was_prepared);
+}
+
+/// Forgets what belongs to one recording.
+pub fn start_afresh(why: Afresh) {
+    message::start_afresh(why);
+    recorder::start_afresh(why);
+    hooks::cuda::start_afresh(why);
+    gauges::device::start_afresh(why);
+    gauges::host::start_afresh(why);
+    marks::start_afresh(why);
+    writer::start_afresh(why);
+    flush::start_afresh(why);
+    holders::start_afresh(why);
+    stores::start_afresh(why);
+    handovers::start_afresh(why);
+    backward::start_afresh(why);
+    lease::start_afresh();
 }

@@ -58,15 +58,11 @@ const COMMAND_FAILED: u8 = 4;
 fn parse_rate(text: &str) -> Result<Rate, String> {
     let (amount, unit) = text.split_once('/').or(text.split_once(" per ")).unwrap_or((text, "step"));
     let bytes = parse_size(amount)? as f64;
-    let seconds = match unit.trim().to_ascii_lowercase().as_str() {
-        "step" => return Ok(Rate::PerStep(bytes)),
-        "s" | "sec" | "second" => 1.0,
-        "m" | "min" | "minute" => 60.0,
-        "h" | "hr" | "hour" => 3600.0,
-        "d" | "day" => 86400.0,
-        _ => return Err(format!("`{unit}` is not a unit of time; write a rate like 4k, 4k/step or 10M/h")),
-    };
-    Ok(Rate::PerSecond(bytes / seconds))
+    if unit.trim().eq_ignore_ascii_case("step") {
+        return Ok(Rate::PerStep(bytes));
+    }
+    let rate = crate::units::seconds_in(unit).map(|seconds| Rate::PerSecond(bytes / seconds));
+    rate.ok_or_else(|| format!("`{unit}` is not a unit of time; write a rate like 4k, 4k/step or 10M/h"))
 }
 
 pub fn main(args: Args) -> Result<ExitCode> {

@@ -1,5 +1,6 @@
 //! The command line, a file for each command.
 
+mod attach;
 mod check;
 mod completions;
 mod diff;
@@ -37,6 +38,7 @@ struct Cli {
 #[derive(Subcommand)]
 enum Command {
     Run(run::Args),
+    Attach(attach::Args),
     Report(report::Args),
     Check(check::Args),
     Live(live::Args),
@@ -57,6 +59,7 @@ const BAD_INPUT: u8 = 2;
 pub fn main() -> ExitCode {
     let outcome = match Cli::parse().command {
         Command::Run(args) => run::main(args),
+        Command::Attach(args) => attach::main(args),
         Command::Report(args) => report::main(args),
         Command::Check(args) => check::main(args),
         Command::Live(args) => live::main(args),

@@ -24,7 +24,16 @@ impl<'a> HolderPath<'a> {
 
     /// The part before the first container or graph.
     pub fn variable(self) -> &'a str {
-        let end = ["[", ".<cache"].iter().filter_map(|mark| self.0.find(mark)).min();
+        self.up_to("[")
+    }
+
+    /// The first container whose items the path does not tell apart, or else all of the path.
+    pub fn collection(self) -> &'a str {
+        self.up_to("[*]")
+    }
+
+    fn up_to(self, subscript: &str) -> &'a str {
+        let end = [subscript, ".<cache"].iter().filter_map(|mark| self.0.find(mark)).min();
         self.0[..end.unwrap_or(self.0.len())].trim_end_matches(".grad_fn")
     }
 }

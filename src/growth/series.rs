@@ -20,6 +20,7 @@ pub enum Subject {
     /// All host memory that the hooks know of.
     Tracked,
     MallocFree,
+    MallocInUse,
     /// Pages that a forked process has had to copy.
     Copied,
     /// What NVML shows beyond all that the hooks know of.
@@ -263,6 +264,7 @@ impl Growth {
         if let Some(host) = state.host {
             gauges.push((Subject::Resident, host.rss.saturating_sub(host.file_backed).saturating_sub(host.recorder)));
             gauges.extend(host.malloc_free.map(|bytes| (Subject::MallocFree, bytes)));
+            gauges.extend(host.malloc_in_use.map(|bytes| (Subject::MallocInUse, bytes)));
             self.first_inherited = self.first_inherited.max(host.inherited);
             gauges.extend(self.first_inherited.zip(host.inherited).map(|(most, now)| (Subject::Copied, most - now)));
         }

@@ -9,6 +9,7 @@ pub use crate::replay::identity::hostname;
 use anyhow::{Context, Result};
 use leakline_trace::cgroup::Cgroup;
 use leakline_trace::{ChildEnded, Ending, Header, RUN_EXTENSION, Record, encode, settings};
+pub(crate) use signals::Interrupts;
 use std::ffi::OsString;
 use std::os::unix::fs::DirBuilderExt;
 use std::os::unix::process::ExitStatusExt;
@@ -71,12 +72,16 @@ fn since_epoch() -> u64 {
     SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default().as_nanos() as u64
 }
 
+pub(crate) fn run_id() -> String {
+    format!("{}-{}-{:x}", hostname().replace('/', "_"), std::process::id(), since_epoch())
+}
+
 /// Named for the script rather than its interpreter.
-fn default_folder(command: &[OsString]) -> PathBuf {
+pub(crate) fn default_folder(command: &[OsString], pid: u32) -> PathBuf {
     let script = command.iter().map(Path::new).find(|word| word.extension().is_some_and(|extension| extension == "py"));
     let name = script.unwrap_or(Path::new(&command[0])).file_stem().unwrap_or_default().to_string_lossy();
     let name: String = name.chars().filter(|c| c.is_alphanumeric() || "_-".contains(*c)).take(40).collect();
-    let numbered = |attempt| PathBuf::from(format!("leakline-{name}-{}{}", std::process::id(), "+".repeat(attempt)));
+    let numbered = |attempt| PathBuf::from(format!("leakline-{name}-{pid}{}", "+".repeat(attempt)));
     (0..).map(numbered).find(|path| !path.exists()).unwrap_or_default()
 }
 
@@ -88,8 +93,12 @@ impl Run {
         // Inside another run, the variable names that run's folder.
         let inherited =
             std::env::var_os(settings::OUT).filter(|out| !out.is_empty() && std::env::var_os(settings::RUN).is_none());
-        let folder = recording.out.clone().or(inherited.map(PathBuf::from)).unwrap_or_else(|| default_folder(words));
-        let id = format!("{}-{}-{:x}", hostname().replace('/', "_"), std::process::id(), since_epoch());
+        let folder = recording
+            .out
+            .clone()
+            .or(inherited.map(PathBuf::from))
+            .unwrap_or_else(|| default_folder(words, std::process::id()));
+        let id = run_id();
         let mut command = Command::new(&words[0]);
         command.args(&words[1..]).env("LD_PRELOAD", shim::preload_list()?).env(settings::RUN, &id);
         command.env(settings::OUT, std::path::absolute(&folder)?);

@@ -15,8 +15,8 @@ use std::path::{Path, PathBuf};
 struct Aligned<T: ?Sized>(T);
 
 static ALIGNED: &Aligned<[u8]> = &Aligned(*include_bytes!(env!("LEAKLINE_SHIM")));
-static SHIM: &[u8] = &ALIGNED.0;
-const NAME: &str = "libleakline.so";
+pub(crate) static SHIM: &[u8] = &ALIGNED.0;
+pub(crate) const NAME: &str = "libleakline.so";
 
 fn user() -> u32 {
     // SAFETY: the call takes no arguments.
@@ -25,7 +25,7 @@ fn user() -> u32 {
 
 /// Without its C++ operators, which would displace a program's own. The loader passes over a symbol
 /// that has no section and no value.
-fn without_operators() -> Result<Vec<u8>> {
+pub(crate) fn without_operators() -> Result<Vec<u8>> {
     let (file, mut bytes) = (ElfFile64::<LittleEndian>::parse(SHIM)?, SHIM.to_vec());
     let table = file.elf_dynamic_symbol_table();
     for symbol in table.iter().filter(|symbol| table.symbol_name(LittleEndian, symbol).is_ok_and(is_operator)) {

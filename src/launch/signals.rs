@@ -121,3 +121,29 @@ pub fn die_of(signal: c_int) {
         libc::raise(signal);
     }
 }
+
+/// While this lives, Ctrl-C and the like end a wait and not leakline. It must be made before any thread is.
+pub(crate) struct Interrupts(sigset_t);
+
+impl Interrupts {
+    pub fn block() -> Interrupts {
+        let set = set_of([libc::SIGINT, libc::SIGTERM, libc::SIGHUP]);
+        // SAFETY: the pointers are valid for the call.
+        unsafe { libc::pthread_sigmask(libc::SIG_BLOCK, &set, null_mut()) };
+        Interrupts(set)
+    }
+
+    /// Says whether one came.
+    pub fn wait(&self, time: std::time::Duration) -> bool {
+        let time = libc::timespec { tv_sec: time.as_secs() as _, tv_nsec: time.subsec_nanos().into() };
+        // SAFETY: the pointers are valid for the call.
+        unsafe { libc::sigtimedwait(&self.0, null_mut(), &time) > 0 }
+    }
+}
+
+impl Drop for Interrupts {
+    fn drop(&mut self) {
+        // SAFETY: the pointers are valid for the call.
+        unsafe { libc::pthread_sigmask(libc::SIG_UNBLOCK, &self.0, null_mut()) };
+    }
+}

@@ -91,6 +91,7 @@ pub fn harmless(finding: &Finding) -> (&'static str, String) {
     match finding.kind {
         Kind::OneTime => ("one-time", format!("+{bytes} at {when}")),
         Kind::LevelsOff => ("levels off", format!("+{bytes} by {when}")),
+        Kind::Bounded if finding.limit_bytes.is_none() => ("bounded", size(finding.live_bytes)),
         Kind::Bounded => ("bounded", format!("{}, will reach {limit}", size(finding.live_bytes))),
         Kind::Sawtooth => ("sawtooth", format!("up and down by {bytes}")),
         Kind::Cache => ("cache", bytes),

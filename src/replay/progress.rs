@@ -15,3 +15,11 @@ pub fn bar(label: &'static str, bytes: u64) -> ProgressBar {
     };
     ProgressBar::new(bytes).with_style(style).with_message(label).with_finish(ProgressFinish::AndClear)
 }
+
+/// A line whose message changes, for work of no known length.
+pub(crate) fn spinner(is_wanted: bool) -> ProgressBar {
+    let style = ProgressStyle::with_template("leakline: {spinner} {wide_msg}").ok().filter(|_| is_wanted);
+    style.map_or_else(ProgressBar::hidden, |style| {
+        ProgressBar::new_spinner().with_style(style).with_finish(ProgressFinish::AndClear)
+    })
+}

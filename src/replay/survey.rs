@@ -75,6 +75,8 @@ pub struct Process {
     pub(crate) mapping_devices: Vec<u8>,
     /// It has records of what its tensors are for.
     pub(crate) has_models: bool,
+    /// It was running before the recording began.
+    pub(crate) is_attached: bool,
     /// Known once its relatives have been read too.
     pub(crate) role: super::roles::Role,
 }
@@ -119,6 +121,7 @@ impl Process {
             first_model_call: None,
             mapping_devices: Vec::new(),
             has_models: false,
+            is_attached: false,
             role: Default::default(),
         }
     }
@@ -165,6 +168,7 @@ impl Process {
                 (self.has_models, self.held_up) = (true, self.held_up.saturating_add(model.pause))
             }
             Some(Record::MappedSegments(device)) => self.mapping_devices.push(device),
+            Some(Record::Attached) => self.is_attached = true,
             Some(Record::Host(gauge)) => self.host = Some(gauge),
             Some(Record::Vitals(vitals)) => {
                 self.busy.processor(self.host.map_or(0, |gauge| gauge.time), vitals.processor);

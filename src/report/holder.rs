@@ -26,6 +26,8 @@ pub struct Holder {
     pub items_per_step: Option<f64>,
     /// What emptying or dropping it would free in this space, from whichever lines.
     pub frees_bytes: Option<Bytes>,
+    /// What it holds besides `bytes`, from before attaching.
+    pub earlier_bytes: Option<Bytes>,
     /// The statement that stores into it, its text, and the user's lines that lead there.
     pub kept_at: Option<Frame>,
     pub kept_at_source: Option<String>,
@@ -114,6 +116,7 @@ impl From<Holding> for Holder {
             owner: None,
             items_per_step: None,
             frees_bytes: None,
+            earlier_bytes: None,
             kept_at: None,
             kept_at_source: None,
             kept_from: Vec::new(),

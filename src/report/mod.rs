@@ -1,6 +1,7 @@
 //! From a trace to a diagnosis.
 
 mod advice;
+mod attached;
 mod audit;
 pub(crate) mod baseline;
 mod blamed;

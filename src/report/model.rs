@@ -1,5 +1,6 @@
 //! The one value that every view of a diagnosis is drawn from. Its fields are the JSON output.
 
+pub use super::attached::EarlierHolder;
 pub use super::holder::*;
 pub use crate::peak::remedy::{Remedy, RemedyKind};
 pub use crate::peak::{ModuleUse, PeakSpace, Phase, Roles};
@@ -115,6 +116,8 @@ pub struct ProcessReport {
     /// Refused allocations that it lived through.
     pub survived_ooms: u64,
     pub survived_empty_cache: Option<Survivors>,
+    /// Null unless the process was attached to. Largest first.
+    pub alive_before_attaching: Option<Vec<EarlierHolder>>,
     pub marks: std::collections::BTreeMap<String, u64>,
     pub spaces: Vec<SpaceReport>,
     /// The rise of RSS, less mapped files, and what is left of it after the host's spaces' `growth_bytes`.

@@ -25,7 +25,8 @@ pub fn death(process: &Process) -> Option<Death<'_>> {
         return (kills_after > gauge.oom_kills?).then_some(Death::Killed);
     }
     let (failure, then) = process.failure.as_ref()?;
-    let failed = process.ended().is_some_and(|ending| !matches!(ending, Ending::Exit(0) | Ending::Exec));
+    let failed =
+        process.ended().is_some_and(|ending| !matches!(ending, Ending::Exit(0) | Ending::Exec | Ending::Detached));
     let turned_since = |node: &crate::replay::survey::Activity| {
         node.end.checkpoint > then.checkpoint + 2 && node.start.checkpoint < then.checkpoint
     };

@@ -2,7 +2,7 @@
 
 use super::audit::Audit;
 use super::model::*;
-use super::{Options, advice, driver, fingerprint, known_causes, oom, overheads, survivors, undecided};
+use super::{Options, advice, attached, driver, fingerprint, known_causes, oom, overheads, survivors, undecided};
 use crate::growth::series::{self, Growth, Subject};
 use crate::reconcile;
 use crate::replay::moment::Moment;
@@ -58,6 +58,10 @@ pub fn analyse(trace: &Trace, index: usize, options: &Options) -> Analysis {
         is_cut: (options.from.is_some(), options.to.is_some()),
     };
     let mut findings = audit.findings();
+    let censuses = attached::Censuses::read(process);
+    if let Some(censuses) = &censuses {
+        findings.iter_mut().for_each(|finding| censuses.revise(finding, audit.main().series));
+    }
     findings.iter_mut().for_each(known_causes::explain);
     let mut others = overheads::of(&audit, &findings, &devices);
     others.iter_mut().for_each(known_causes::explain);
@@ -74,7 +78,7 @@ pub fn analyse(trace: &Trace, index: usize, options: &Options) -> Analysis {
     let (main, leaks) = (audit.main().series, findings.iter().any(|finding| finding.is_leak));
     let undecided = undecided::of_records(process)
         .or_else(|| undecided::of_findings(&findings).filter(|_| audit.can_clear() || main.steps().is_none()))
-        .or_else(|| (!audit.can_clear()).then(|| undecided::too_short(main.steps())))
+        .or_else(|| (!audit.can_clear()).then(|| undecided::too_short(main.steps(), process.is_attached)))
         .filter(|_| !leaks);
     let statement = if let Clock::Loop(found) = &main.phase.clock { Some(found) } else { None };
     let (spaces, rss_growth) = (spaces(&audit, &findings), rss_growth(&audit));
@@ -88,6 +92,7 @@ pub fn analyse(trace: &Trace, index: usize, options: &Options) -> Analysis {
             Some(Ending::Exit(code)) => format!("exit {code}"),
             Some(Ending::Signal(signal)) => format!("signal {signal}"),
             Some(Ending::Exec) => "exec".to_owned(),
+            Some(Ending::Detached) => "detached".to_owned(),
             None => if process.is_running() { "running" } else { "unknown" }.to_owned(),
         },
         crash: crash(process),
@@ -106,6 +111,7 @@ pub fn analyse(trace: &Trace, index: usize, options: &Options) -> Analysis {
         survived_ooms: process.failure.as_ref().map_or(0, |(failure, _)| {
             failure.number.saturating_sub(matches!(death, Some(oom::Death::Refused(_))).into())
         }),
+        alive_before_attaching: censuses.map(|censuses| censuses.earlier_holders()),
         marks: process.marks.clone(),
         spaces,
         rss_growth_bytes: rss_growth,
@@ -123,7 +129,7 @@ fn crash(process: &Process) -> Option<String> {
     let exception = process.uncaught.clone().filter(|name| !["KeyboardInterrupt", "SystemExit"].contains(&&**name));
     match process.ended() {
         Some(Ending::Signal(signal)) if !stopped_on_purpose.contains(&signal) => Some(format!("signal {signal}")),
-        Some(Ending::Exit(0)) => None,
+        Some(Ending::Exit(0) | Ending::Detached) => None,
         None if !process.is_running() => Some("an unknown cause".to_owned()),
         _ => exception,
     }
@@ -202,6 +208,15 @@ fn warnings(process: &Process, growth: &Growth, report: &ProcessReport) -> Vec<S
     let mut warnings: Vec<String> = process.notes.iter().cloned().collect();
     warnings.extend(reconcile::caveats::of(process, &report.devices));
     warnings.extend(process.damage.as_ref().map(|damage| format!("{damage}; this report covers what came before")));
+    if process.is_attached && !report.devices.is_empty() {
+        warnings.push("what libraries took from the CUDA driver before attaching, or take through pointers resolved before, has no line and counts as context".to_owned());
+    }
+    if process.is_attached
+        && process.catalog.python.is_some()
+        && !process.marks.contains_key(leakline_trace::attachment::MARK)
+    {
+        warnings.push(format!("process {pid} never let go of the GIL, so what was alive before attaching is unknown"));
+    }
     if process.lost > 0 {
         warnings.push(format!(
             "process {pid} lost {} events, so its verdict is unsafe: a lost free looks like a leak",

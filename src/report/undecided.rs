@@ -49,8 +49,12 @@ pub fn of_findings(findings: &[Finding]) -> Option<Undecided> {
     Some(because(format!("in {}, {}", finding.space, own.reason), &own.advice))
 }
 
-pub fn too_short(steps: Option<u64>) -> Undecided {
+pub fn too_short(steps: Option<u64>, is_attached: bool) -> Undecided {
     match steps {
+        _ if is_attached => because(
+            "too little work was seen to tell whether memory grows".to_owned(),
+            "attach for longer while the program works, or without --for",
+        ),
         Some(steps) if steps < LEAST_STEPS => because(
             format!("the run is too short: {} cannot tell a leak from a warm-up", plural(steps, "step")),
             &format!("run {LEAST_STEPS} steps or more"),

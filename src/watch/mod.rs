@@ -1,6 +1,7 @@
 //! Looking at a program while it runs.
 
 pub mod analyst;
+pub(crate) mod certainty;
 pub mod follow;
 pub mod screen;
 pub mod status;

@@ -16,7 +16,7 @@ const SAME_PACE: f64 = 0.8;
 
 /// A leak as it was when first seen.
 #[derive(Clone)]
-struct Sighting {
+pub(super) struct Sighting {
     leak: (u32, String, Frame),
     /// How long it had been growing.
     seconds: f64,
@@ -36,7 +36,7 @@ impl Sighting {
 }
 
 /// One for each of the report's groups.
-fn sightings(report: &Report) -> Vec<Sighting> {
+pub(super) fn sightings(report: &Report) -> Vec<Sighting> {
     let findings = report.groups.iter().map(|group| &report.findings[group.findings[0]]);
     findings
         .map(|finding| Sighting {
@@ -49,7 +49,7 @@ fn sightings(report: &Report) -> Vec<Sighting> {
 }
 
 /// The index of a sighting that is certain. `first` is brought up to date.
-fn certain(first: &mut Vec<Sighting>, now: &[Sighting]) -> Option<usize> {
+pub(super) fn certain(first: &mut Vec<Sighting>, now: &[Sighting]) -> Option<usize> {
     *first = now.iter().map(|seen| first.iter().find(|first| seen.continues(first)).unwrap_or(seen).clone()).collect();
     now.iter().zip(first).position(|(seen, first)| seen.confirms(first))
 }

@@ -2,6 +2,7 @@
 //! and the analyzer must agree on.
 
 pub mod activity;
+pub mod attachment;
 pub mod blocks;
 pub mod cgroup;
 pub mod decode;

@@ -143,6 +143,8 @@ data! {
         TailAt { length: u64, time: Nanos },
         /// The framework maps this device's segments piece by piece: they are expandable.
         MappedSegments(u8),
+        /// The process was running already. Blocks from before that a census has met have no stack.
+        Attached,
     }
 
     #[derive(Default)]
@@ -413,6 +415,8 @@ data! {
         Signal(i32),
         /// About to exec. A later checkpoint means that it failed.
         Exec,
+        /// The process runs on unrecorded.
+        Detached,
     }
 }
 

@@ -1,7 +1,7 @@
 //! Which Python call a pool's thread is working for: the one that last woke whatever the thread sleeps on.
 
 use crate::state::thread::Thread;
-use crate::sys::context::ForkChild;
+use crate::sys::context::Afresh;
 use leakline_trace::StackId;
 use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::Relaxed};
 
@@ -13,7 +13,7 @@ static WAKERS: [AtomicU64; SLOTS] = [const { AtomicU64::new(0) }; SLOTS];
 /// Until a thread without Python frames has made a recorded block, no waker pays for its stack.
 static IS_NEEDED: AtomicBool = AtomicBool::new(false);
 
-pub fn forget_parent(_: &ForkChild) {
+pub fn start_afresh(_: Afresh) {
     IS_NEEDED.store(false, Relaxed);
 }
 

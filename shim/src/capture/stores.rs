@@ -4,7 +4,7 @@
 use super::tracked;
 use crate::cpython::layout::object;
 use crate::cpython::object::Object;
-use crate::sys::{self, context::ForkChild, lock::Lock};
+use crate::sys::{self, context::Afresh, lock::Lock};
 use std::sync::atomic::{AtomicU32, AtomicUsize, Ordering::Relaxed};
 
 pub const SLOTS: usize = 16;
@@ -82,8 +82,8 @@ fn is_always_seen(length: usize) -> bool {
     length >= LEAST_HASHED && !crate::cpython::allocator::is_debugging()
 }
 
-pub fn forget_parent(child: &ForkChild) {
-    WATCHED.abandon(child, [None; SLOTS]);
+pub fn start_afresh(why: Afresh) {
+    WATCHED.abandon(why, [None; SLOTS]);
     COUNT.store(0, Relaxed);
 }
 

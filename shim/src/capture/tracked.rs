@@ -55,6 +55,13 @@ pub fn remove(block: usize) -> bool {
     found || before & OVERFLOWED != 0
 }
 
+/// While nothing is recorded. It touches only the pages that are in use.
+pub fn clear() {
+    let slots = BLOCKS.iter().flat_map(|bucket| &bucket.0);
+    slots.filter(|slot| slot.load(Relaxed) != 0).for_each(|slot| slot.store(0, Relaxed));
+    SUMMARY.iter().filter(|count| count.load(Relaxed) != 0).for_each(|count| count.store(0, Relaxed));
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;

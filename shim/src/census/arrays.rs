@@ -15,6 +15,7 @@ const DTYPE: usize = 56;
 const FLAGS: usize = 64;
 const DTYPE_CHARACTER: usize = 25;
 const CONTIGUOUS: i32 = 1 | 2;
+const OWNS_DATA: i32 = 4;
 
 fn dtype(character: u8) -> Option<(&'static str, u64)> {
     Some(match character {
@@ -54,7 +55,10 @@ impl Graph {
                 let items = (0..(shape.elements() as usize).min(MAX_CHILDREN)).map(|index| read(data + 8 * index));
                 children.extend(items.filter_map(Object::non_null));
             }
-            self.own(self.targets.around(Address(data)), shape);
+            let own_bytes =
+                shape.as_ref().filter(|_| array.field::<i32>(FLAGS) & OWNS_DATA != 0).map_or(0, Shape::bytes);
+            let buffer = self.targets.around(Address(data)).or_else(|| self.earlier_buffer(Address(data), own_bytes));
+            self.own(buffer, shape);
             self.own(self.targets.at(Address(sizes_at)), None);
         }
     }

@@ -201,6 +201,9 @@ impl Graph {
     #[inline]
     pub fn add(&mut self, object: Object) -> Option<NodeId> {
         let class = self.class(object);
+        if self.targets.adopts() && !class.is_collected {
+            self.earlier_text(object);
+        }
         match class.kind {
             Kind::Ignored => None,
             Kind::Atom if self.targets.of_object(object, 0).is_none() => None,

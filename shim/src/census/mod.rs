@@ -6,6 +6,7 @@
 
 mod arrays;
 mod classes;
+mod earlier;
 mod graph;
 mod holders;
 mod keepers;
@@ -40,6 +41,8 @@ pub enum Scope {
     /// searched only if something that grows is not found elsewhere.
     Growth,
     Everything,
+    /// Everything, and the buffers that it meets from before attaching become recorded blocks.
+    Adoption,
 }
 
 /// Returns how long the search of `scope` took. A wider one that it called for is left out: those are

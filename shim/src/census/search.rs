@@ -65,7 +65,7 @@ fn expand_long_containers(graph: &mut Graph, scope: Scope) {
 }
 
 pub unsafe fn for_holders(api: &'static Api, scope: Scope, widened: &mut Option<u64>) -> Option<Findings> {
-    if scope != Scope::Everything {
+    if matches!(scope, Scope::Own | Scope::Growth) {
         // SAFETY: the caller's promise.
         let mut graph = unsafe { begin(api) }.filter(|graph| graph.targets.are_worth_a_search())?;
         let roots = roots::find(&mut graph, &[Tier::User, Tier::LibraryFrame]);
@@ -86,11 +86,15 @@ pub unsafe fn for_holders(api: &'static Api, scope: Scope, widened: &mut Option<
         // Contained, so that the list is released whatever happens.
         let findings = sys::contain(|| {
             let mut graph = begin(api)?;
+            graph.targets.adopted = (scope == Scope::Adoption).then(Vec::new);
             let mut roots = roots::find(&mut graph, &[Tier::User, Tier::LibraryFrame, Tier::LibraryModule]);
             expand_long_containers(&mut graph, Scope::Everything);
             graph.partial |= list.is_null();
             if !graph.partial {
                 roots.extend(unreachable::find(&mut graph, list.list_items()));
+            }
+            if let Some(mut adopted) = graph.targets.adopted.take() {
+                recorder::with(|recorder| recorder.adopt(&mut adopted));
             }
             Some(conclude(graph, &roots, scope))
         });

@@ -3,10 +3,11 @@
 use super::memory::Address;
 use crate::capture::stack;
 use crate::cpython::object::Object;
+use crate::recorder::earlier::Earlier;
 use crate::recorder::ledger::{Ledger, Live};
 use crate::state::event::Kind;
 use crate::state::pools::POOLS;
-use leakline_trace::{Account, Balance, Nanos, Pool};
+use leakline_trace::{Account, Balance, Nanos, Pool, StackId};
 use rustc_hash::FxHashMap;
 
 pub type TargetId = u32;
@@ -20,8 +21,11 @@ pub struct Target {
 }
 
 pub struct Targets {
-    /// In order of address.
+    /// The first `sorted` are in order of address, and the adopted ones follow.
     pub all: Vec<Target>,
+    sorted: usize,
+    /// Given in the census that follows attaching.
+    pub adopted: Option<Vec<Earlier>>,
     by_address: FxHashMap<usize, TargetId>,
     /// The idle parts of private pools, by the C++ graph or `MemPool` that keeps them.
     by_owner: FxHashMap<usize, Vec<TargetId>>,
@@ -69,11 +73,32 @@ impl Targets {
             }
         }
         Targets {
+            sorted: all.len(),
+            adopted: None,
             all,
             by_address,
             by_owner,
             guards: if crate::cpython::allocator::is_debugging() { &[0, 16, 32] } else { &[0] },
         }
+    }
+
+    pub fn adopts(&self) -> bool {
+        self.adopted.is_some()
+    }
+
+    pub fn has_guards(&self) -> bool {
+        self.guards.len() > 1
+    }
+
+    pub fn adopt(&mut self, pool: Pool, Address(address): Address, size: u64) -> Option<TargetId> {
+        let adopted = self.adopted.as_mut()?;
+        Some(*self.by_address.entry(address).or_insert_with(|| {
+            adopted.push(Earlier { pool, address, size });
+            let (account, balance) =
+                (Account { stack: StackId::NONE, pool }, Balance { bytes: size, count: 1, variance: 0 });
+            self.all.push(Target { address, size, account, balance, born: 0 });
+            self.all.len() as TargetId - 1
+        }))
     }
 
     #[inline]
@@ -106,7 +131,7 @@ impl Targets {
     }
 
     pub fn around(&self, Address(address): Address) -> Option<TargetId> {
-        let index = self.all.partition_point(|target| target.address <= address).checked_sub(1)?;
+        let index = self.all[..self.sorted].partition_point(|target| target.address <= address).checked_sub(1)?;
         (((address - self.all[index].address) as u64) < self.all[index].size).then_some(index as TargetId)
     }
 }

@@ -4,7 +4,7 @@
 use super::holders;
 use crate::recorder;
 use crate::state::config;
-use crate::sys::context::ForkChild;
+use crate::sys::context::Afresh;
 use crate::sys::lock::Lock;
 use crate::{census, cpython};
 use leakline_trace::training::Occasion;
@@ -29,8 +29,8 @@ struct Seen {
 
 static SEEN: Lock<Option<Seen>> = Lock::new(None);
 
-pub fn forget_parent(child: &ForkChild) {
-    SEEN.abandon(child, None);
+pub fn start_afresh(why: Afresh) {
+    SEEN.abandon(why, None);
 }
 
 impl Seen {

@@ -10,7 +10,7 @@ use crate::recorder::{
 };
 use crate::state::{PATIENCE, config, phase};
 use crate::sys::clock::{self, MILLISECOND, SECOND};
-use crate::sys::{self, context::ForkChild, lock::Lock};
+use crate::sys::{self, context::Afresh, lock::Lock};
 use leakline_trace::Nanos;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
@@ -48,8 +48,8 @@ pub enum Flush {
     Whole,
 }
 
-pub fn forget_parent(child: &ForkChild) {
-    VISITS.abandon(child, Visits::NONE);
+pub fn start_afresh(why: Afresh) {
+    VISITS.abandon(why, Visits::NONE);
 }
 
 pub fn is_due() -> bool {

@@ -5,7 +5,7 @@ use crate::census::{self, Scope};
 use crate::recorder::{self, attention::Urge};
 use crate::state::{PATIENCE, config, phase, thread, worker::Worker};
 use crate::sys::clock::{self, MILLISECOND};
-use crate::sys::context::ForkChild;
+use crate::sys::context::Afresh;
 use crate::sys::{self, lock::Lock};
 use crate::{cpython, gauges};
 use std::ffi::c_int;
@@ -29,14 +29,16 @@ static HELPER_BARRED: AtomicU32 = AtomicU32::new(0);
 static HELD_UP: AtomicU64 = AtomicU64::new(0);
 static OUTSIDE_MARKS: Lock<Vec<String>> = Lock::new(Vec::new());
 
-pub fn forget_parent(child: &ForkChild) {
+pub fn start_afresh(why: Afresh) {
     HELPER.forget();
     for counter in [&WANTED, &HELD_UP] {
         counter.store(0, SeqCst);
     }
-    HELPER_BARRED.store(0, SeqCst);
-    CALL_PENDING.store(false, SeqCst);
-    OUTSIDE_MARKS.abandon(child, Vec::new());
+    if let Afresh::InChild(_) = why {
+        HELPER_BARRED.store(0, SeqCst);
+        CALL_PENDING.store(false, SeqCst);
+    }
+    OUTSIDE_MARKS.abandon(why, Vec::new());
 }
 
 fn start_helper() {
@@ -77,7 +79,8 @@ pub fn census_here(scope: Scope) -> bool {
     let taken = cpython::visit(|api| unsafe {
         let has_gil = api.holds_gil();
         if has_gil && config::get().holders {
-            let scope = if THOROUGH.swap(false, SeqCst) { Scope::Everything } else { scope };
+            let scope =
+                if THOROUGH.swap(false, SeqCst) && scope != Scope::Adoption { Scope::Everything } else { scope };
             HELD_UP.fetch_add(census::take(api, scope), SeqCst);
             WANTED.store(0, SeqCst);
         }
@@ -147,12 +150,17 @@ pub fn mark_from_outside(name: String) {
 /// A census and a reading of the GPU, both as of now. The census calls nothing in torch, so it is
 /// safe to wait for one even inside torch's allocator.
 pub fn look_closely() {
+    look_closely_while(Duration::from_secs(1), || true);
+}
+
+/// Waits for another thread's census for at most `limit`, and only while `is_wanted`.
+pub fn look_closely_while(limit: Duration, is_wanted: impl Fn() -> bool) {
     let helper_can = || config::get().holders && cpython::visit(|_| ()).is_some() && !sys::headroom::is_tight();
     if !census_here(Scope::Everything) && helper_can() {
         THOROUGH.store(true, SeqCst);
         WANTED.store(clock::now().max(1), SeqCst);
         start_helper();
-        sys::wait_until(Duration::from_secs(1), || WANTED.load(SeqCst) == 0);
+        sys::wait_until(limit, || WANTED.load(SeqCst) == 0 || !is_wanted());
     }
     charge(gauges::device::refresh);
 }

@@ -4,7 +4,7 @@ use super::{holders, readings};
 use crate::capture::stack::{self, Depth};
 use crate::census::Scope;
 use crate::state::{phase, thread::Thread};
-use crate::sys::context::ForkChild;
+use crate::sys::context::Afresh;
 use crate::sys::{self, clock, lock::Lock};
 use crate::{gauges, recorder};
 use leakline_trace::{Account, Failure, Pool, Reason, Record, StackId};
@@ -19,10 +19,10 @@ static PRIVILEGED: AtomicU32 = AtomicU32::new(0);
 static REFUSALS: AtomicU64 = AtomicU64::new(0);
 static CALLS: Lock<BTreeMap<StackId, u32>> = Lock::new(BTreeMap::new());
 
-pub fn forget_parent(child: &ForkChild) {
+pub fn start_afresh(why: Afresh) {
     PRIVILEGED.store(0, SeqCst);
     REFUSALS.store(0, SeqCst);
-    CALLS.abandon(child, BTreeMap::new());
+    CALLS.abandon(why, BTreeMap::new());
 }
 
 fn take_privilege() -> bool {

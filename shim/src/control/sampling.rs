@@ -3,7 +3,7 @@
 use crate::capture::stack::table::TABLE;
 use crate::cpython::allocator::{self, IS_GLIMPSE};
 use crate::recorder::{Recorder, attention::Urge};
-use crate::state::config;
+use crate::state::{config, phase};
 use std::sync::atomic::Ordering::Relaxed;
 
 /// Drains the rings and adjusts the sampling to what came. Says how urgently a census is wanted.
@@ -38,9 +38,9 @@ pub fn end_glimpse() -> bool {
 }
 
 /// Says whether Python's objects are sampled from now on.
-fn sample_objects(on: bool) -> bool {
+pub fn sample_objects(on: bool) -> bool {
     // `fork` waits for this lock, and so cannot copy the interpreter's own while that is held.
     let _no_fork = TABLE.lock();
     IS_GLIMPSE.store(false, Relaxed);
-    allocator::set_wrapped(on)
+    allocator::set_wrapped(on && !phase::is_off())
 }

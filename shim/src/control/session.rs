@@ -1,9 +1,9 @@
 //! Opens a process's recording, and writes its ending.
 
-use super::{readings, threads, writer};
+use super::{holders, lease, readings, threads, writer};
 use crate::capture::stack;
 use crate::state::phase::{self, Phase};
-use crate::state::{config, lane, message, thread};
+use crate::state::{PATIENCE, config, lane, message, thread};
 use crate::sys::clock;
 use crate::{gauges, recorder};
 use leakline_trace::Ending;
@@ -17,10 +17,12 @@ pub fn open() {
     clock::restart();
     clock::choose_source();
     stack::native::prepare();
-    let mut exit_key = 0;
-    // SAFETY: the destructor lives as long as the process.
-    unsafe { libc::pthread_key_create(&mut exit_key, Some(threads::at_thread_exit)) };
-    lane::prepare(if config::get().exact { 1 << 15 } else { 1 << 12 }, exit_key);
+    if lane::capacity() == 0 {
+        let mut exit_key = 0;
+        // SAFETY: the destructor lives as long as the process.
+        unsafe { libc::pthread_key_create(&mut exit_key, Some(threads::at_thread_exit)) };
+        lane::prepare(if config::get().exact { 1 << 15 } else { 1 << 12 }, exit_key);
+    }
     recorder::open(config::header(None));
 }
 
@@ -29,10 +31,23 @@ pub fn open_in_child() {
     let thread = thread::current();
     lane::of(thread);
     thread.with_room(|| {
-        recorder::open(config::header(Some(phase::parent())));
-        phase::set(Phase::Recording);
-        writer::WRITER.start();
+        if lease::check() {
+            phase::set(Phase::Off);
+        } else {
+            recorder::open(config::header(Some(phase::parent())));
+            phase::set(Phase::Recording);
+            writer::WRITER.start();
+        }
+        threads::SUPERVISOR.get().inspect(|supervisor| supervisor.start());
     });
+}
+
+/// The recording must be off.
+pub fn stop_workers() {
+    writer::WRITER.stop(PATIENCE);
+    gauges::device::SAMPLER.stop(PATIENCE);
+    holders::bar_helper(false);
+    holders::readmit_helper();
 }
 
 /// Returns once everything so far is in the trace.

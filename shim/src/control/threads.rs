@@ -2,14 +2,23 @@
 
 use super::{holders, writer};
 use crate::gauges;
-use crate::state::{PATIENCE, lane, phase, thread};
+use crate::state::{PATIENCE, lane, phase, thread, worker::Worker};
 use crate::sys;
+use std::sync::OnceLock;
+
+/// The thread that ends an attached recording.
+pub static SUPERVISOR: OnceLock<&Worker> = OnceLock::new();
+
+/// Those that run for as long as the recording, each before any that it may start.
+fn workers() -> [Option<&'static Worker>; 3] {
+    [SUPERVISOR.get().copied(), Some(&writer::WRITER), Some(&gauges::device::SAMPLER)]
+}
 
 /// Takes the shim's threads away, for a call that must see only the program's own.
 pub fn without_ours<T>(lend_gil: bool, job: impl FnOnce() -> T) -> T {
-    let (pid, workers) = (sys::pid(), [&writer::WRITER, &gauges::device::SAMPLER]);
+    let pid = sys::pid();
     let stop = || {
-        let stopped = workers.map(|worker| worker.stop(PATIENCE));
+        let stopped = workers().map(|worker| worker.filter(|worker| worker.stop(PATIENCE)));
         holders::bar_helper(lend_gil);
         stopped
     };
@@ -18,7 +27,7 @@ pub fn without_ours<T>(lend_gil: bool, job: impl FnOnce() -> T) -> T {
     if let Some(stopped) = stopped.filter(|_| pid == sys::pid()) {
         thread::enter(|_| {
             holders::readmit_helper();
-            workers.into_iter().zip(stopped).filter(|(_, stopped)| *stopped).for_each(|(worker, _)| worker.start());
+            stopped.into_iter().rev().flatten().for_each(Worker::start);
         });
     }
     result
@@ -26,8 +35,9 @@ pub fn without_ours<T>(lend_gil: bool, job: impl FnOnce() -> T) -> T {
 
 /// The main thread has left by `pthread_exit`: the process must end with the program's last thread.
 fn retire() {
-    gauges::device::SAMPLER.stop(PATIENCE);
-    writer::WRITER.stop(PATIENCE);
+    for worker in workers().into_iter().flatten() {
+        worker.stop(PATIENCE);
+    }
 }
 
 /// Runs as each thread that has taken a lane ends.

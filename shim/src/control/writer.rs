@@ -1,14 +1,14 @@
 //! The writer's schedule. The thread empties the rings every few milliseconds, and flushes when that is due.
 
 use super::flush::{self, Flush};
-use super::{holders, readings, sampling};
+use super::{holders, lease, readings, sampling};
 use crate::gauges::malloc;
 use crate::recorder::RECORDER;
 use crate::state::{PATIENCE, message, phase, worker::Worker};
 use crate::sys::clock::{self, MILLISECOND};
 use crate::sys::{
     self,
-    context::{ForkChild, OutsideMalloc},
+    context::{Afresh, OutsideMalloc},
 };
 use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
 use std::time::Duration;
@@ -23,7 +23,7 @@ static AWAITED: AtomicBool = AtomicBool::new(false);
 /// A thread that may not ask malloc itself is waiting for the writer to.
 static MALLOC_WANTED: AtomicBool = AtomicBool::new(false);
 
-pub fn forget_parent(_: &ForkChild) {
+pub fn start_afresh(_: Afresh) {
     WRITER.forget();
     AWAITED.store(false, SeqCst);
     MALLOC_WANTED.store(false, SeqCst);
@@ -58,6 +58,7 @@ fn run() {
         } else if AWAITED.load(SeqCst) {
             flush_and_answer();
         } else if full || flush::is_due() {
+            lease::check();
             readings::prepare_housekeeping(outside);
             flush_and_answer();
         } else {

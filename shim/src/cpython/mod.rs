@@ -106,7 +106,7 @@ pub fn is_waiting_to_arm() -> bool {
 /// The interpreter is setting itself up, and the user's program has not begun.
 #[inline(always)]
 pub fn is_starting() -> bool {
-    !ARMED.load(Relaxed) && IS_THE_PROGRAM.load(Relaxed) && API.get().is_some() && is_open()
+    !ARMED.load(Relaxed) && IS_THE_PROGRAM.load(Relaxed) && API.get().is_some() && is_open() && !elf::is_injected()
 }
 
 pub fn contains(address: usize) -> bool {
@@ -153,15 +153,18 @@ pub unsafe fn call_helper(api: &Api, name: &str) -> Object {
 /// Has the main thread call `joiner` once the interpreter runs. `joiner` must call `join`.
 #[inline(always)]
 pub fn join_when_ready(joiner: extern "C" fn(usize) -> c_int) {
-    // SAFETY: neither function needs the GIL.
-    unsafe {
-        if let Some(api) = API.get().filter(|api| !ARMING.load(Relaxed) && (api.Py_IsInitialized)() != 0)
-            && !ARMING.swap(true, SeqCst)
-            && (api.Py_AddPendingCall)(joiner, 0) != 0
-        {
-            ARMING.store(false, SeqCst);
-        }
+    // SAFETY: this needs no GIL.
+    if claim_joining() && API.get().is_some_and(|api| unsafe { (api.Py_AddPendingCall)(joiner, 0) } != 0) {
+        join_later();
     }
+}
+
+/// Says whether the interpreter runs, and it falls to the caller to have `join` called.
+#[inline(always)]
+pub fn claim_joining() -> bool {
+    // SAFETY: this needs no GIL.
+    API.get().is_some_and(|api| !ARMING.load(Relaxed) && unsafe { (api.Py_IsInitialized)() } != 0)
+        && !ARMING.swap(true, SeqCst)
 }
 
 /// For a `joiner` that cannot join yet: `join_when_ready` will have it called again.

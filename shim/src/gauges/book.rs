@@ -3,11 +3,33 @@
 use crate::sys::lock::Lock;
 use leakline_trace::{Pool, StackId};
 use std::collections::{BTreeMap, BTreeSet};
-use std::sync::atomic::AtomicI32;
+use std::sync::atomic::{AtomicI32, AtomicU64, Ordering::Relaxed};
 
 pub static BOOK: Lock<Book> = Lock::new(Book::new());
 /// Calls that the driver may have carried out but that are not in the book yet.
 pub static CALLS_IN_FLIGHT: AtomicI32 = AtomicI32::new(0);
+
+/// By device, PyTorch's own total of its segments, where the hooks came too late to see them change. Otherwise 0.
+static UNSEEN: [AtomicU64; 64] = [const { AtomicU64::new(0) }; 64];
+
+pub fn unseen(device: u8) -> u64 {
+    UNSEEN.get(usize::from(device)).map_or(0, |total| total.load(Relaxed))
+}
+
+pub fn add_unseen(device: u8, bytes: u64) {
+    UNSEEN.get(usize::from(device)).map(|total| total.fetch_add(bytes, Relaxed));
+}
+
+#[inline(always)]
+pub fn update_unseen(device: u8, reserved: u64) {
+    if unseen(device) != 0 {
+        UNSEEN[usize::from(device)].store(reserved.max(1), Relaxed);
+    }
+}
+
+pub fn forget_unseen() {
+    UNSEEN.iter().for_each(|total| total.store(0, Relaxed));
+}
 
 #[derive(Clone, Copy)]
 pub struct Holding {

@@ -1,12 +1,12 @@
 //! Samples NVML about once a second, on a thread of its own because NVML can block for long.
 
-use super::book::{BOOK, CALLS_IN_FLIGHT};
+use super::book::{self, BOOK, CALLS_IN_FLIGHT};
 use super::driver;
 use super::nvml::{self, Nvml};
 use crate::recorder;
 use crate::state::thread::{self, Thread};
 use crate::state::{phase, worker::Worker};
-use crate::sys::context::ForkChild;
+use crate::sys::context::Afresh;
 use crate::sys::{self, clock, lock::Lock};
 use leakline_trace::{DeviceGauge, DeviceInfo, Record};
 use std::collections::BTreeMap;
@@ -82,10 +82,17 @@ pub fn has_finished() -> bool {
     FINISHED.load(SeqCst)
 }
 
-pub fn forget_parent(child: &ForkChild) {
+pub fn start_afresh(why: Afresh) {
     SAMPLER.forget();
     DEVICES.store(0, SeqCst);
-    STATE.abandon(child, None);
+    match why {
+        Afresh::InChild(_) => STATE.abandon(why, None),
+        // NVML stays loaded and started.
+        Afresh::BetweenRecordings => {
+            FINISHED.store(false, SeqCst);
+            STATE.lock().iter_mut().for_each(|sampler| sampler.devices.clear());
+        }
+    }
 }
 
 fn run() {
@@ -172,8 +179,13 @@ fn holdings(device: u8) -> Holdings {
     let (known, changes) = (book.known.get(&device).copied().unwrap_or(0), book.changes);
     let in_flight = CALLS_IN_FLIGHT.load(SeqCst) > 0;
     // Still locked, so that no pool is destroyed while it is being asked about.
-    let reserved = |framework| {
+    let reserved = |framework| -> u64 {
         pools.iter().filter(|pool| pool.1 == framework).filter_map(|pool| driver::pool_reserved(pool.0)).sum()
     };
-    Holdings { known, pools: (reserved(true), reserved(false)), changes, in_flight }
+    Holdings {
+        known,
+        pools: (book::unseen(device).saturating_add(reserved(true)), reserved(false)),
+        changes,
+        in_flight,
+    }
 }

@@ -44,8 +44,19 @@ pub fn is_on_host(address: usize) -> bool {
     ask(&POINTER_ATTRIBUTE, |out| [out, MEMORY_TYPE, address]) == Some(HOST)
 }
 
+fn primary_state(device: u8) -> Option<bool> {
+    ask::<[i32; 2]>(&PRIMARY_STATE, |out| [device.into(), out, out + 4]).map(|[_flags, active]| active != 0)
+}
+
 pub fn primary_is_active(device: u8) -> bool {
-    ask::<[i32; 2]>(&PRIMARY_STATE, |out| [device.into(), out, out + 4]).is_none_or(|[_flags, active]| active != 0)
+    primary_state(device).unwrap_or(true)
+}
+
+/// Those with a primary context. There are none until the program has started the driver.
+pub fn devices_in_use() -> impl Iterator<Item = u8> {
+    (0..64)
+        .map_while(|device| Some((device, primary_state(device)?)))
+        .filter_map(|(device, is_active)| is_active.then_some(device))
 }
 
 /// As NVML writes it, but for the prefix.

@@ -2,7 +2,7 @@
 
 use crate::state::lane;
 use crate::sys::clock::{self, MILLISECOND, SECOND};
-use crate::sys::context::ForkChild;
+use crate::sys::context::Afresh;
 use crate::sys::{self, lock::Lock, page_size};
 use leakline_trace::cgroup::Cgroup;
 use leakline_trace::{Bytes, HostGauge, Nanos};
@@ -31,9 +31,9 @@ fn dev_shm_used() -> Option<Bytes> {
     }
 }
 
-pub fn forget_parent(child: &ForkChild) {
-    super::malloc::forget_parent(child);
-    HOST.abandon(child, HostGauges::new(true));
+pub fn start_afresh(why: Afresh) {
+    super::malloc::start_afresh(why);
+    HOST.abandon(why, HostGauges::new(matches!(why, Afresh::InChild(_))));
 }
 
 impl HostGauges {

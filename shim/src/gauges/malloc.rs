@@ -2,7 +2,7 @@
 //! it is done apart from the other readings, which then take the answer.
 
 use super::host::{kibibytes, timed};
-use crate::sys::context::{ForkChild, OutsideMalloc};
+use crate::sys::context::{Afresh, OutsideMalloc};
 use crate::sys::{self, clock, lock::Lock, real::Real};
 use leakline_trace::Bytes;
 use std::ffi::CStr;
@@ -53,8 +53,8 @@ pub fn reader() -> Option<u32> {
     Some(READER.load(SeqCst)).filter(|&tid| tid != 0)
 }
 
-pub fn forget_parent(child: &ForkChild) {
-    LATEST.abandon(child, None);
+pub fn start_afresh(why: Afresh) {
+    LATEST.abandon(why, None);
     NEXT.store(0, SeqCst);
     READER.store(0, SeqCst);
 }

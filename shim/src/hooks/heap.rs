@@ -30,7 +30,13 @@ static SAMPLED_FREE: AtomicUsize = AtomicUsize::new(0);
 
 pub fn prepare() {
     SAMPLED_FREE.store(if config::get().exact { 0 } else { FREE.address() }, Relaxed);
-    let in_front = elf::first_symbol(b"malloc").filter(|first| !elf::own_range().contains(first));
+    let in_front =
+        elf::first_symbol(b"malloc").filter(|first| !elf::own_range().contains(first) && !elf::is_injected());
+    // A look-up may take the loader's lock, which an allocator's caller may not wait for.
+    for real in [&REALLOC, &CALLOC, &MEMALIGN, &ALIGNED_ALLOC] {
+        real.address();
+    }
+    POSIX_MEMALIGN.address();
     let Some(allocator) = elf::containing(in_front.unwrap_or(MALLOC.address())) else { return };
     if allocator.symbol(b"gnu_get_libc_version").is_some() {
         return;

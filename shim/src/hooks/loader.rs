@@ -39,7 +39,8 @@ fn answer(handle: usize, symbol: &CStr, caller: usize) -> Option<usize> {
     let (name, by_scope) = (symbol.to_bytes(), handle == DEFAULT || handle == NEXT);
     if let Some(hook) = cuda::table::exported_as(name) {
         let from_program = || elf::containing(caller).is_some_and(|object| object.path.is_empty());
-        if handle == NEXT && !from_program() {
+        // Injected, the shim is in nobody's scope, and would search its own.
+        if handle == NEXT && !from_program() || by_scope && elf::is_injected() {
             return None;
         }
         // A probe for CUDA must not find our hook where the real function is absent.

@@ -30,6 +30,9 @@ trampolines!(route_system_call; syscall => 0);
 
 pub fn prepare() {
     SYSCALL.address();
+    for real in &FUNCTIONS {
+        real.address();
+    }
 }
 
 fn is_counted_elsewhere(which: usize, caller: usize) -> bool {

@@ -12,11 +12,11 @@ mod heap;
 mod loader;
 mod mmap;
 pub mod process;
-mod python;
+pub mod python;
 mod start;
 mod torch;
 mod waking;
 
 use crate::arch::calls::{Arguments, trampolines};
 use crate::sys::real::Real;
-pub use start::ensure_recording;
+pub use start::{ensure_recording, prepare};

@@ -30,8 +30,11 @@ fn start_once() {
     // SAFETY: reads a pointer that libc sets once it is initialised.
     let libc_is_ready = !unsafe { environ }.is_null();
     if libc_is_ready && phase::advance(Phase::New, Phase::Starting) {
-        match config::load() {
-            Ok(()) => start(),
+        match config::load(|name| std::env::var_os(name)) {
+            Ok(()) => {
+                prepare();
+                phase::advance(Phase::Starting, Phase::Recording);
+            }
             Err(problem) => phase::fail(&problem),
         }
     } else if phase::is(Phase::Forked) && phase::owns_recorder() && phase::advance(Phase::Forked, Phase::Starting) {
@@ -40,11 +43,11 @@ fn start_once() {
     sys::wait_until(PATIENCE, || !phase::is(Phase::Starting));
 }
 
-fn start() {
+/// Opens the recording, once its settings have been read.
+pub fn prepare() {
     session::open();
     heap::prepare();
     mmap::prepare();
     waking::prepare();
     python::detect();
-    phase::advance(Phase::Starting, Phase::Recording);
 }

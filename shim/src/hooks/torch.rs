@@ -4,6 +4,7 @@
 use super::{Real, cuda::refusals, ensure_recording, python};
 use crate::capture::stack::{self, Depth};
 use crate::control::{events, marks};
+use crate::gauges::book;
 use crate::recorder;
 use crate::state::event::{Event, Kind};
 use crate::state::thread;
@@ -96,6 +97,9 @@ pub unsafe extern "C-unwind" fn report_usage(block: usize, change: i64, used: us
         // On the CPU this is shared memory or, under the profiler, a block that `alloc_cpu` has shown already.
         let (alloc, free) =
             if pool == Pool::CpuTensor { (Kind::Shared, Kind::Unshared) } else { (Kind::Alloc, Kind::Free) };
+        if let Pool::CudaTensor(device) = pool {
+            book::update_unseen(device, reserved as u64);
+        }
         if change > 0 {
             allocated(alloc, pool, block, change as u64);
         } else {

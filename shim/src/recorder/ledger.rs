@@ -12,7 +12,7 @@ use crate::state::event::{Event, Kind, Precision};
 use crate::sys::{clock, pages};
 use leakline_trace::blocks::{Block, BlockEvent};
 use leakline_trace::{Address, Balance, Bytes, Nanos, Pool, StackId, VARIANCE_UNIT};
-use rustc_hash::FxHashMap;
+use rustc_hash::{FxHashMap, FxHashSet};
 use std::collections::{BTreeMap, BTreeSet};
 
 #[derive(Clone, Copy)]
@@ -75,6 +75,8 @@ pub struct Ledger {
     /// By pinned address, the block whose bytes now count as pinned, and how many.
     registered: FxHashMap<Address, (u64, Bytes)>,
     private: PrivateSegments,
+    /// The blocks freed since attaching, which a list of earlier blocks may still have.
+    freed_lately: Option<FxHashSet<u64>>,
     pub hidden: usize,
     pub live_samples: usize,
     pub object_bytes: Bytes,
@@ -101,6 +103,9 @@ impl Ledger {
             }
             Kind::Alloc | Kind::Object => step.allocate(event),
             Kind::Free | Kind::ObjectFreed => {
+                if let Some(freed) = &mut step.ledger.freed_lately {
+                    freed.insert(key(pool, address));
+                }
                 step.free(key(pool, address));
                 if pool == Pool::Pinned {
                     step.unregister(address);
@@ -124,6 +129,19 @@ impl Ledger {
             }
             _ => {}
         }
+    }
+
+    pub fn await_earlier_blocks(&mut self) {
+        self.freed_lately = Some(FxHashSet::default());
+    }
+
+    pub fn stop_awaiting_earlier_blocks(&mut self) {
+        self.freed_lately = None;
+    }
+
+    pub fn has_never_met(&self, pool: Pool, address: Address) -> bool {
+        let key = key(pool, address);
+        self.blocks.get(key).is_none() && self.freed_lately.as_ref().is_some_and(|freed| !freed.contains(&key))
     }
 
     /// Writes out the blocks that were born by `cutoff` and are still hidden.

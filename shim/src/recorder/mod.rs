@@ -9,6 +9,7 @@ mod budget;
 pub mod censuses;
 pub mod channel;
 pub mod checkpoints;
+pub mod earlier;
 mod iterations;
 mod journal;
 pub mod ledger;
@@ -28,7 +29,7 @@ use crate::capture::stack;
 use crate::cpython;
 use crate::state::event::{Event, Kind, Precision};
 use crate::state::{PATIENCE, phase};
-use crate::sys::context::ForkChild;
+use crate::sys::context::Afresh;
 use crate::sys::{clock, lock::Lock};
 use leakline_trace::{ChildEnded, Ending, Header, Nanos, Pool, Record, StackId};
 use loops::Turn;
@@ -83,9 +84,9 @@ pub fn open(header: Header) {
     *RECORDER.lock() = Some(recorder);
 }
 
-pub fn forget_parent(child: &ForkChild) {
-    RECORDER.abandon(child, None);
-    output::forget_parent(child);
+pub fn start_afresh(why: Afresh) {
+    RECORDER.abandon(why, None);
+    output::start_afresh(why);
     channel::LOST.store(0, Relaxed);
 }
 

@@ -2,7 +2,7 @@
 
 use super::tails::{self, Mapping};
 use crate::state::config;
-use crate::sys::context::ForkChild;
+use crate::sys::context::Afresh;
 use crate::sys::{self, lock::Lock};
 use leakline_trace::encode::{self, Encoder};
 use leakline_trace::{Header, MARKS_FILE, Nanos, PROCESS_EXTENSION, Record, TAIL_EXTENSIONS};
@@ -35,8 +35,8 @@ pub fn open(header: &Header) {
     *OUTPUT.lock() = Some(Output { stem, ..Output::default() });
 }
 
-pub fn forget_parent(child: &ForkChild) {
-    OUTPUT.abandon(child, None);
+pub fn start_afresh(why: Afresh) {
+    OUTPUT.abandon(why, None);
 }
 
 /// Writing past `RLIMIT_FSIZE` raises a signal that would end the program.

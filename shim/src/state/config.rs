@@ -1,10 +1,15 @@
-//! Settings and identity, read once at start-up, before the program can change its environment.
+//! Settings and identity, read as a recording starts, before the program can change its environment.
 
 use crate::sys;
-use leakline_trace::{Header, settings};
+use leakline_trace::{Header, attachment, settings};
+use std::ffi::OsString;
 use std::os::unix::ffi::OsStrExt;
 use std::path::PathBuf;
-use std::sync::OnceLock;
+use std::sync::LazyLock;
+use std::sync::atomic::{
+    AtomicPtr,
+    Ordering::{Acquire, Release},
+};
 
 #[derive(Default)]
 pub struct Config {
@@ -16,26 +21,37 @@ pub struct Config {
     pub seed: Option<u64>,
     /// Makes the recorder panic, to show that the program survives it.
     pub fault: bool,
+    /// Given when the process has been attached to.
+    pub lease: Option<PathBuf>,
     pub header: Header,
 }
 
-static CONFIG: OnceLock<Config> = OnceLock::new();
+/// Each attachment leaves its settings behind, as a thread may still be reading them.
+static CONFIG: AtomicPtr<Config> = AtomicPtr::new(std::ptr::null_mut());
+
+#[inline]
+fn loaded() -> Option<&'static Config> {
+    // SAFETY: what is stored is never freed.
+    unsafe { CONFIG.load(Acquire).as_ref() }
+}
 
 #[inline]
 pub fn get() -> &'static Config {
-    CONFIG.get_or_init(Config::default)
+    static UNSET: LazyLock<Config> = LazyLock::new(Config::default);
+    loaded().unwrap_or_else(|| &UNSET)
 }
 
-/// Unlike `get`, this may be asked before the settings have been read.
 #[inline]
 pub fn seed() -> Option<u64> {
-    CONFIG.get()?.seed
+    loaded()?.seed
 }
 
-pub fn load() -> Result<(), String> {
-    let text = |name: &str| std::env::var(name).ok().filter(|value| !value.is_empty());
+/// `setting` looks one up by its variable's name.
+pub fn load(setting: impl Fn(&str) -> Option<OsString>) -> Result<(), String> {
+    let setting = |name: &str| setting(name).filter(|value| !value.is_empty());
+    let text = |name: &str| setting(name)?.into_string().ok();
     let flag = |name: &str| text(name).is_some_and(|value| settings::is_on(&value));
-    let given = std::env::var_os(settings::OUT).filter(|value| !value.is_empty());
+    let given = setting(settings::OUT);
     let given = given.ok_or_else(|| format!("{} is not set; set it to a folder for the trace", settings::OUT))?;
     let folder = std::path::absolute(given).map_err(|error| format!("{}: {error}", settings::OUT))?;
     let max_size = text(settings::MAX_SIZE).map(|size| settings::parse_size(&size)).transpose();
@@ -47,7 +63,7 @@ pub fn load() -> Result<(), String> {
         host: std::fs::read_to_string("/proc/sys/kernel/hostname").unwrap_or_default().trim().to_owned(),
         command: settings::mask_secrets(arguments.map(|word| String::from_utf8_lossy(word).into_owned())),
         directory: std::env::current_dir().unwrap_or_default().to_string_lossy().into_owned(),
-        rank: ranks.iter().find_map(|name| text(name)?.parse().ok()),
+        rank: ranks.iter().find_map(|name| std::env::var(name).ok()?.parse().ok()),
         exact: flag(settings::EXACT),
         started: sys::clock::since_epoch(),
         ..Header::default()
@@ -60,9 +76,11 @@ pub fn load() -> Result<(), String> {
         max_size: max_size.map_err(|error| format!("{}: {error}", settings::MAX_SIZE))?,
         seed: settings::seed()?,
         fault: text("LEAKLINE_FAULT").is_some_and(|fault| fault == "panic"),
+        lease: setting(attachment::LEASE).map(PathBuf::from),
         header,
     };
-    CONFIG.set(config).map_err(|_| "the settings were read too early".to_owned())
+    CONFIG.store(Box::into_raw(Box::new(config)), Release);
+    Ok(())
 }
 
 /// Keeps a relative folder right for children that start somewhere else.

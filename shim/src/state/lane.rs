@@ -146,11 +146,16 @@ impl Lane {
     }
 }
 
+/// While nothing is recorded.
+pub fn discard_unread() {
+    all().for_each(|lane| lane.read.0.store(lane.written.0.load(Acquire), Release));
+}
+
 /// In a forked child, the unread events and the other threads are the parent's.
 pub fn forget_parent() {
     let own = thread::current().lane.get();
+    discard_unread();
     for lane in all() {
-        lane.read.0.store(lane.written.0.load(Relaxed), Relaxed);
         lane.in_python.store(false, Relaxed);
         lane.taken.store(own.is_some_and(|own| std::ptr::eq(own, lane)), Relaxed);
         lane.reader_thread.store(sys::pid(), Relaxed);

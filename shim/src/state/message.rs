@@ -2,7 +2,7 @@
 //! Nothing here allocates, because the message may be that memory has run out.
 
 use super::PATIENCE;
-use crate::sys::{context::ForkChild, lock::Lock};
+use crate::sys::{context::Afresh, lock::Lock};
 use std::fmt::Display;
 use std::io::{Cursor, Write};
 
@@ -32,6 +32,6 @@ pub fn deliver() {
     }
 }
 
-pub fn forget_parent(child: &ForkChild) {
-    PENDING.abandon(child, Cursor::new([0; ROOM]));
+pub fn start_afresh(why: Afresh) {
+    PENDING.abandon(why, Cursor::new([0; ROOM]));
 }

@@ -12,7 +12,7 @@ pub enum Phase {
     /// A forked child that has recorded nothing yet. Most only go on to exec, and leave no file.
     Forked,
     Recording,
-    /// Nothing more is recorded, but the ending is still to be written.
+    /// Nothing is recorded, but the ending is still to be written.
     Closing,
     Off,
 }
@@ -46,6 +46,12 @@ pub fn set(phase: Phase) {
 /// Says whether the phase was `from`, and so whether this call changed it.
 pub fn advance(from: Phase, to: Phase) -> bool {
     PHASE.compare_exchange(from as u8, to as u8, SeqCst, SeqCst).is_ok()
+}
+
+/// For a process that is attached to: the file can be written, and nothing is recorded yet.
+pub fn reopen() {
+    HAS_FAILED.store(false, SeqCst);
+    set(Phase::Closing);
 }
 
 /// Stops recording while leaving the file open for its ending.

@@ -17,6 +17,26 @@ pub struct Worker {
     alarm: AtomicU32,
 }
 
+type Routine = extern "C-unwind" fn(*mut c_void) -> *mut c_void;
+
+/// Starts a thread that takes no signals, and says whether the system allowed it.
+pub fn spawn(routine: Routine, argument: *mut c_void) -> bool {
+    // SAFETY: all pointers are valid for their calls, and libc lets `pthread_exit` unwind out of a routine.
+    // The new thread inherits the full mask.
+    unsafe {
+        let routine = std::mem::transmute::<Routine, extern "C" fn(*mut c_void) -> *mut c_void>(routine);
+        let (mut all, mut before, mut thread) = (std::mem::zeroed(), std::mem::zeroed(), 0);
+        libc::sigfillset(&mut all);
+        libc::pthread_sigmask(libc::SIG_SETMASK, &all, &mut before);
+        let is_started = libc::pthread_create(&mut thread, std::ptr::null(), routine, argument) == 0;
+        if is_started {
+            libc::pthread_detach(thread);
+        }
+        libc::pthread_sigmask(libc::SIG_SETMASK, &before, std::ptr::null_mut());
+        is_started
+    }
+}
+
 impl Worker {
     pub const fn new(name: &'static std::ffi::CStr, body: fn()) -> Self {
         let (running, stopping) = (AtomicBool::new(false), AtomicBool::new(false));
@@ -33,7 +53,7 @@ impl Worker {
 
     /// Does nothing if it is running already, or if the system refuses a thread.
     pub fn start(&'static self) {
-        extern "C" fn run(worker: *mut c_void) -> *mut c_void {
+        extern "C-unwind" fn run(worker: *mut c_void) -> *mut c_void {
             // SAFETY: `start` passes a `&'static Worker`.
             let worker = unsafe { &*worker.cast::<Worker>() };
             thread::current().busy.set(true);
@@ -48,17 +68,8 @@ impl Worker {
         if self.running.swap(true, SeqCst) {
             return;
         }
-        // SAFETY: all pointers are valid for their calls; the new thread inherits the full mask.
-        unsafe {
-            let (mut all, mut before, mut thread) = (std::mem::zeroed(), std::mem::zeroed(), 0);
-            libc::sigfillset(&mut all);
-            libc::pthread_sigmask(libc::SIG_SETMASK, &all, &mut before);
-            if libc::pthread_create(&mut thread, std::ptr::null(), run, (&raw const *self).cast_mut().cast()) == 0 {
-                libc::pthread_detach(thread);
-            } else {
-                self.running.store(false, SeqCst);
-            }
-            libc::pthread_sigmask(libc::SIG_SETMASK, &before, std::ptr::null_mut());
+        if !spawn(run, (&raw const *self).cast_mut().cast()) {
+            self.running.store(false, SeqCst);
         }
     }
 

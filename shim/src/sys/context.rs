@@ -14,6 +14,14 @@ impl ForkChild {
     }
 }
 
+/// Why state starts over.
+#[derive(Clone, Copy)]
+pub enum Afresh<'a> {
+    InChild(&'a ForkChild),
+    /// The process is attached to again, and its other threads run on.
+    BetweenRecordings,
+}
+
 /// A thread that has not been interrupted inside `malloc`, and so can wait for malloc's locks.
 /// The code that runs on `_exit` and `exec` has none, as a signal handler may have made that call.
 pub struct OutsideMalloc(PhantomData<*const ()>);

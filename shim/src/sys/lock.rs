@@ -1,7 +1,7 @@
 //! A lock that can be waited for with a limit and kept free across `fork`, which std's cannot.
 
 use super::clock::{self, MILLISECOND, SECOND};
-use super::context::ForkChild;
+use super::context::{Afresh, ForkChild};
 use super::escape::{self, Cause};
 use std::cell::UnsafeCell;
 use std::marker::PhantomData;
@@ -103,8 +103,11 @@ impl<T> Lock<T> {
         !self.held.load(SeqCst)
     }
 
-    /// Starts over without dropping the old value, which another thread may have been changing.
-    pub fn abandon(&self, _: &ForkChild, fresh: T) {
+    /// In a child the old value is not dropped, as another thread may have been changing it.
+    pub fn abandon(&self, why: Afresh, fresh: T) {
+        if let Afresh::BetweenRecordings = why {
+            return *self.lock() = fresh;
+        }
         // SAFETY: no other thread exists.
         unsafe { self.value.get().write(fresh) };
         self.held.store(false, Release);

@@ -45,6 +45,10 @@ pub fn entry(page: &mut Page, report: &Report, group: &Group, number: usize) {
     for (index, holder) in group.holders.iter().take(3).enumerate() {
         page.field(if index == 0 { label } else { "" }, &words::holder(holder));
     }
+    if let Some(earlier) = group.holders.first().and_then(|holder| holder.earlier_bytes) {
+        let all = size(earlier.saturating_add(group.live_bytes));
+        page.field("", &format!("{all}, of which {} since attaching", size(group.live_bytes)));
+    }
     if group.holders.is_empty() && first.what.is_none() && first.stack.iter().any(|frame| frame.module.is_none()) {
         page.field("held by", "no owner found");
     }

@@ -31,6 +31,7 @@ pub(super) fn write(page: &mut Page, report: &Report) {
         let bytes = rest.iter().fold(0, |sum, group| group.total_bytes.saturating_add(sum));
         page.plain(&format!("and {} more, {} in all (see --json)", count(rest.len() as u64), size(bytes)));
     }
+    earlier(page, report);
     harmless(page, report);
     footer(page, report);
 }
@@ -91,6 +92,34 @@ fn leak_headline(process: &ProcessReport, top: &Finding) -> String {
     let full = space.and_then(|space| space.seconds_until_full.zip(space.fills)).filter(|_| process.oom.is_none());
     let full = full.map(|(seconds, what)| format!("; {what} full in about {}", duration(seconds)));
     format!("{} grows {rate}, {since}{}", top.space, full.unwrap_or_default())
+}
+
+/// What was there before attaching, in whichever processes have most.
+fn earlier(page: &mut Page, report: &Report) {
+    let of = |process| Vec::from_iter(earlier_holders(process).iter().map(move |holder| (process, holder)));
+    let mut all = Vec::from_iter(report.processes.iter().flat_map(of));
+    all.sort_by_key(|(_, holder)| std::cmp::Reverse(holder.bytes));
+    let least = all.first().map_or(0, |(_, largest)| largest.bytes / 100);
+    let is_shared = all.iter().any(|(process, _)| process.identity.pid != all[0].0.identity.pid);
+    let most = if report.verdict == Verdict::TooShort { 2 * HARMLESS_SHOWN } else { HARMLESS_SHOWN };
+    for (index, (process, holder)) in all.into_iter().filter(|(_, holder)| holder.bytes >= least).take(most).enumerate()
+    {
+        if index == 0 {
+            page.gap();
+            page.line(&[
+                (Tone::Strong, "Alive before attaching"),
+                (Tone::Faint, "  tensors, arrays and large buffers"),
+            ]);
+        }
+        let container = holder.container.as_ref().map(|found| format!("  ({} of {})", found.kind, count(found.length)));
+        let whose = is_shared.then(|| format!("  ({})", words::process(&process.identity)));
+        let about = words::shorten(&holder.path, 70) + &container.unwrap_or_default() + &whose.unwrap_or_default();
+        page.field(&holder.space, &format!("{:>10}  {about}", size(holder.bytes)));
+    }
+}
+
+fn earlier_holders(process: &ProcessReport) -> &[EarlierHolder] {
+    process.alive_before_attaching.as_deref().unwrap_or_default()
 }
 
 fn harmless(page: &mut Page, report: &Report) {
@@ -183,6 +212,7 @@ fn footer(page: &mut Page, report: &Report) {
         if process.ended != "exit 0" {
             match process.ended.as_str() {
                 "running" => row("running", &format!("for {} so far", duration(process.seconds))),
+                "detached" => row("attached", &format!("for {}; the process runs on", duration(process.seconds))),
                 "unknown" => row("ended", &format!("in an unknown way, after {}", duration(process.seconds))),
                 ending => row("ended", &format!("with {ending}, after {}", duration(process.seconds))),
             }

@@ -5,6 +5,7 @@ use crate::growth::judge::{Course, Doubt, Floors, Judgement, Pace, judge};
 use crate::growth::series::{Edges, Point, SiteKey, Subject};
 use crate::report::oom::Death;
 use crate::thresholds::{FAR, FEW, LEAST_SECONDS, LEAST_STEPS, STEADY};
+use leakline_trace::StackId;
 
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Standing {
@@ -57,6 +58,10 @@ impl<'a> Audit<'a> {
     pub(super) fn case(&self, key: SiteKey) -> Option<Case<'a>> {
         let (facts, catalog) = (&self.growth.sites[&key], &self.process.catalog);
         let stacks = [facts.main?.0.stack, facts.latest];
+        // What was alive before attaching has no stack, and has not grown.
+        if self.process.is_attached && stacks[0] == StackId::NONE {
+            return None;
+        }
         let lies_in = |stretch: &Stretch| {
             stretch.nest.is_some_and(|nest| stacks.iter().any(|&stack| nest.contains(catalog, stack)))
         };

@@ -8,3 +8,7 @@ pub mod unwind;
 
 /// The bits of an address in user space.
 pub const ADDRESS_BITS: u32 = 48;
+
+/// `R_AARCH64_JUMP_SLOT`; and `R_AARCH64_GLOB_DAT` and `R_AARCH64_ABS64`.
+pub const CALL_RELOCATION: u32 = 1026;
+pub const POINTER_RELOCATIONS: [u32; 2] = [1025, 257];

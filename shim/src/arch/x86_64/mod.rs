@@ -8,3 +8,7 @@ pub mod unwind;
 
 /// The bits of an address in user space.
 pub const ADDRESS_BITS: u32 = 47;
+
+/// `R_X86_64_JUMP_SLOT`; and `R_X86_64_GLOB_DAT` and `R_X86_64_64`.
+pub const CALL_RELOCATION: u32 = 7;
+pub const POINTER_RELOCATIONS: [u32; 2] = [6, 1];

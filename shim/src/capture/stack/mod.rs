@@ -35,6 +35,13 @@ pub fn code_was_freed(code: Object) {
     }
 }
 
+/// For when code objects may have been freed, and libraries unloaded, unseen.
+pub fn forget_addresses() {
+    table::TABLE.lock().forget_addresses();
+    CODE_EPOCH.fetch_add(1, Relaxed);
+    native::while_unloading(|| ());
+}
+
 #[inline(always)]
 pub fn capture(thread: &Thread, depth: Depth) -> StackId {
     let mut python = python_stack(thread, depth);

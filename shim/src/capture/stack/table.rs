@@ -134,6 +134,10 @@ impl Table {
         known.is_some()
     }
 
+    pub fn forget_addresses(&mut self) {
+        self.by_address.clear();
+    }
+
     fn named_code(&mut self, file: &str, function: &str) -> CodeId {
         let code = Code { file: file.to_owned(), function: function.to_owned(), ..Code::default() };
         CodeId(self.codes.intern(code, usize::MAX).unwrap_or(0))

@@ -11,7 +11,7 @@ pub mod table;
 use super::Arguments;
 use crate::gauges::book::{self, CALLS_IN_FLIGHT};
 use crate::state::{phase, pools, thread};
-use crate::sys::context::ForkChild;
+use crate::sys::context::Afresh;
 use crate::sys::{elf, lock::Lock};
 use rustc_hash::{FxBuildHasher, FxHashMap};
 use std::sync::OnceLock;
@@ -146,10 +146,13 @@ unsafe fn call(slot: &Slot, arguments: Arguments, id: Option<UniqueId>) -> usize
     }
 }
 
-pub fn forget_parent(child: &ForkChild) {
-    CALLS_IN_FLIGHT.store(0, SeqCst);
-    ROUTES.abandon(child, FxHashMap::default());
-    book::BOOK.abandon(child, book::Book::new());
-    pools::POOLS.abandon(child, pools::Pools::new());
-    segments::SLEEP.abandon(child, segments::Sleep::new());
+pub fn start_afresh(why: Afresh) {
+    if let Afresh::InChild(_) = why {
+        CALLS_IN_FLIGHT.store(0, SeqCst);
+    }
+    book::forget_unseen();
+    ROUTES.abandon(why, FxHashMap::default());
+    book::BOOK.abandon(why, book::Book::new());
+    pools::POOLS.abandon(why, pools::Pools::new());
+    segments::SLEEP.abandon(why, segments::Sleep::new());
 }

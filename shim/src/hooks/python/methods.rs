@@ -117,6 +117,18 @@ pub fn wrap_torch_init(init: usize) -> usize {
     }
 }
 
+/// For a torch that was imported before the hooks came.
+///
+/// # Safety
+/// The GIL must be held.
+pub unsafe fn wrap_loaded_torch(api: &Api) {
+    // SAFETY: the caller's promise.
+    unsafe {
+        let module = api.entry((api.PyImport_GetModuleDict)(), "torch._C");
+        module.and_then(|module| api.module_dict(module)).into_iter().for_each(|dict| wrap_torch(api, dict));
+    }
+}
+
 unsafe fn wrap_torch(api: &Api, dict: Object) {
     unsafe extern "C-unwind" fn empty_cache<const WHICH: usize>(a: usize, b: usize, c: usize, d: usize) -> Object {
         // SAFETY: Python's own call.

@@ -7,7 +7,7 @@ pub mod stores;
 
 use crate::capture::stack::table::TABLE;
 use crate::control::marks;
-use crate::cpython::object::Object;
+use crate::cpython::{api::Api, object::Object};
 use crate::state::{message, thread};
 use crate::{cpython, recorder};
 use leakline_trace::{Python, Record};
@@ -45,13 +45,24 @@ extern "C" fn arm(_: usize) -> c_int {
         if !api.holds_gil() {
             // Before 3.12, a pending call goes to whichever interpreter is running.
             cpython::join_later();
-        } else if cpython::join(api, at_shutdown) {
+        } else {
+            join(api);
+        }
+    });
+    0
+}
+
+/// # Safety
+/// The GIL must be held, and the interpreter not have been joined yet.
+pub unsafe fn join(api: &Api) {
+    // SAFETY: the caller's promise.
+    unsafe {
+        if cpython::join(api, at_shutdown) {
             methods::wrap_fork(api, (api.PyImport_GetModuleDict)());
         } else {
             recorder::write(Record::Note("Python's atexit is out of reach, so stacks are native only".to_owned()));
         }
-    });
-    0
+    }
 }
 
 /// Registered first, so it runs after the program's own exit handlers, while modules are still whole.

@@ -5,11 +5,15 @@
 
 use super::Object;
 use crate::sys::{self, context::ForkChild, read};
+use leakline_trace::attachment::INJECTED_NAME;
 use libc::{Elf64_Ehdr, Elf64_Phdr, dl_phdr_info};
 use once_cell::race::OnceNonZeroUsize;
 use std::ffi::{CStr, c_char, c_int, c_void};
 use std::num::NonZeroUsize;
-use std::sync::atomic::{AtomicPtr, AtomicUsize, Ordering::SeqCst};
+use std::sync::atomic::{
+    AtomicBool, AtomicPtr, AtomicUsize,
+    Ordering::{Relaxed, SeqCst},
+};
 use std::time::Duration;
 
 /// The public start of `struct link_map`.
@@ -34,6 +38,7 @@ unsafe extern "C" {
 
 /// How many objects the process started with. They come first, and are never unloaded.
 static PERMANENT: OnceNonZeroUsize = OnceNonZeroUsize::new();
+static IS_INJECTED: AtomicBool = AtomicBool::new(false);
 /// In a forked child, how many objects it inherited. Otherwise 0.
 static INHERITED: AtomicUsize = AtomicUsize::new(0);
 /// Walks of the inherited objects, and calls of `dlclose`, under way. Each waits for the other.
@@ -73,6 +78,51 @@ impl Link {
         };
         let is_this = |object: &Object| object.segments(libc::PT_DYNAMIC).any(|segment| segment.start == self.dynamic);
         own.into_iter().chain(std::iter::once_with(programs)).filter(is_mapped).map(object).find(is_this)
+    }
+}
+
+/// For the constructor. Says whether `leakline attach` has loaded the shim; then only the program is known to stay.
+pub fn note_if_injected() -> bool {
+    let is_ours = |object: &Object| object.range().contains(&(is_injected as fn() -> _ as usize));
+    // SAFETY: constructors run under the loader's lock, or before the program has threads.
+    let own = unsafe { links(usize::MAX) }.filter_map(Link::object).find(is_ours);
+    if own.is_some_and(|own| own.name().starts_with(INJECTED_NAME.as_bytes())) {
+        IS_INJECTED.store(true, SeqCst);
+        PERMANENT.get_or_init(|| NonZeroUsize::MIN);
+    }
+    is_injected()
+}
+
+#[inline]
+pub fn is_injected() -> bool {
+    IS_INJECTED.load(Relaxed)
+}
+
+/// How many objects the loader has ever added, and removed.
+pub fn changes() -> (u64, u64) {
+    unsafe extern "C" fn first(info: *mut dl_phdr_info, _: usize, counts: *mut c_void) -> c_int {
+        // SAFETY: the loader passes a valid entry, and `changes` its pair.
+        unsafe { *counts.cast() = ((*info).dlpi_adds, (*info).dlpi_subs) };
+        1
+    }
+    let mut counts = (0u64, 0u64);
+    // SAFETY: the pair outlives the call.
+    unsafe { libc::dl_iterate_phdr(Some(first), (&raw mut counts).cast()) };
+    counts
+}
+
+/// Runs `job` on the object at `base`, once it is wholly loaded, and keeps it loaded meanwhile.
+pub fn while_pinned(path: &CStr, base: usize, job: impl FnOnce(Object)) {
+    let name = if path.is_empty() { std::ptr::null() } else { path.as_ptr() };
+    // SAFETY: this loads nothing, and a handle is the object's link.
+    unsafe {
+        let handle = libc::dlopen(name, libc::RTLD_LAZY | libc::RTLD_NOLOAD);
+        if let Some(link) = handle.cast::<Link>().as_ref() {
+            if let Some(object) = link.object().filter(|object| object.base == base) {
+                job(object);
+            }
+            libc::dlclose(handle);
+        }
     }
 }
 

@@ -2,10 +2,13 @@
 //! see libraries loaded `RTLD_LOCAL`, and is itself hooked.
 
 mod loaded;
+pub mod slots;
 
 use super::read;
 use libc::{Elf64_Phdr, Elf64_Sym};
-pub use loaded::{containing, forget_parent, search, while_unloading};
+pub use loaded::{
+    changes, containing, forget_parent, is_injected, note_if_injected, search, while_pinned, while_unloading,
+};
 use std::ffi::CStr;
 use std::ops::Range;
 
@@ -24,8 +27,12 @@ pub struct Object {
     headers: &'static [Elf64_Phdr],
 }
 
+pub fn own_object() -> Option<Object> {
+    containing(own_range as fn() -> _ as usize)
+}
+
 pub fn own_range() -> Range<usize> {
-    containing(own_range as fn() -> _ as usize).map_or(0..0, |object| object.range())
+    own_object().map_or(0..0, |object| object.range())
 }
 
 /// The first definition in any loaded object.
@@ -33,8 +40,11 @@ pub fn first_symbol(name: &[u8]) -> Option<usize> {
     search(|object| object.symbol(name))
 }
 
-/// The first definition in an object loaded after the shim, and not in another copy of the shim.
+/// The definition that the shim stands in front of: the first after it or, where it was injected, the first of all.
 pub fn next_symbol(name: &[u8]) -> Option<usize> {
+    if is_injected() {
+        return search(|object| object.symbol(name).filter(|_| !object.name().starts_with(b"libleakline")));
+    }
     let mut passed = false;
     search(|object| {
         let found = passed.then(|| object.symbol(name)).flatten();

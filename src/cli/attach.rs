@@ -1,0 +1,155 @@
+use crate::attach::{Attachment, Start, Target};
+use crate::launch::{self, Interrupts};
+use crate::render::{self, page::Page};
+use crate::replay::Trace;
+use crate::replay::survey::Process;
+use crate::units::{duration, plural};
+use crate::watch::certainty::Certainty;
+use crate::{report, symbols};
+use anyhow::{Context, Result};
+use indicatif::ProgressBar;
+use leakline_trace::{attachment, settings};
+use std::path::{Path, PathBuf};
+use std::process::ExitCode;
+use std::time::{Duration, Instant};
+
+/// Record a process that is already running, print the diagnosis, and let it run on
+#[derive(clap::Args)]
+#[command(
+    after_help = "Examples:\n  leakline attach 4182\n  leakline attach 4182 --for 0      who holds its memory now?"
+)]
+pub struct Args {
+    /// The process, by its id as `ps` shows it here
+    #[arg(value_parser = clap::value_parser!(i32).range(1..))]
+    pid: i32,
+    /// The trace folder; an existing one is joined, never overwritten [default: leakline-NAME-PID]
+    #[arg(short, long, value_name = "DIR")]
+    out: Option<PathBuf>,
+    /// How long to record, as in 0, 30s or 5m [default: until the verdict is certain]
+    #[arg(long = "for", value_name = "DURATION", value_parser = parse_duration)]
+    length: Option<Duration>,
+    /// Take in the workers and ranks that it has started already
+    #[arg(long)]
+    children: bool,
+    /// Only record: no output
+    #[arg(short, long)]
+    quiet: bool,
+}
+
+const TICK: Duration = Duration::from_millis(50);
+const SECOND: Duration = Duration::from_secs(1);
+/// A census needs the GIL, which one long call may keep.
+const CENSUS_PATIENCE: Duration = Duration::from_secs(15);
+
+fn parse_duration(text: &str) -> Result<Duration, String> {
+    let (number, unit) = text.trim().split_at(text.trim().find(char::is_alphabetic).unwrap_or(text.trim().len()));
+    let scale = if unit.is_empty() { Some(1.0) } else { crate::units::seconds_in(unit) };
+    let seconds = number.trim().parse::<f64>().ok().zip(scale).map(|(number, scale)| number * scale);
+    seconds
+        .and_then(|seconds| Duration::try_from_secs_f64(seconds).ok())
+        .ok_or("write it like 0, 30s, 5m or 2h".to_owned())
+}
+
+fn open(attachment: &Attachment) -> Result<Trace> {
+    attachment.collect()?;
+    Trace::open_run(std::slice::from_ref(&attachment.folder), Some(&attachment.id))
+}
+
+/// Until every process has reached a stage or gone. Says whether the user let it wait.
+fn wait_for(attachment: &Attachment, interrupts: &Interrupts, has_reached: fn(&Process) -> bool) -> bool {
+    let start = Instant::now();
+    let is_done = |trace: Trace| {
+        let attached = trace.processes.iter().filter(|process| !process.header.forked).count();
+        attached >= attachment.count()
+            && trace.processes.iter().all(|process| has_reached(process) || !process.is_running())
+    };
+    while attachment.is_alive() && start.elapsed() < CENSUS_PATIENCE && !open(attachment).is_ok_and(is_done) {
+        if interrupts.wait((start.elapsed() / 8).max(TICK / 5)) {
+            return false;
+        }
+    }
+    true
+}
+
+fn record(attachment: &mut Attachment, args: &Args, interrupts: &Interrupts, progress: &ProgressBar) -> Result<()> {
+    let (start, mut next_look) = (Instant::now(), Duration::ZERO);
+    let mut certainty =
+        (args.length.is_none() || !progress.is_hidden()).then(|| Certainty::start(&attachment.folder, &attachment.id));
+    while attachment.is_alive() && args.length.is_none_or(|length| start.elapsed() < length) && !interrupts.wait(TICK) {
+        if start.elapsed() >= next_look {
+            next_look = start.elapsed() + SECOND;
+            attachment.follow_spawned();
+            attachment.collect()?;
+            if certainty.as_mut().is_some_and(Certainty::is_reached) && args.length.is_none() {
+                break;
+            }
+        }
+        let verdict = certainty.as_ref().and_then(Certainty::latest).map(render::summary::verdict);
+        let verdict = verdict.map(|(_, word, text)| format!("; so far {word}: {text}")).unwrap_or_default();
+        progress.set_message(render::page::clean(&format!("{}{verdict}", duration(start.elapsed().as_secs() as f64))));
+        progress.tick();
+    }
+    Ok(())
+}
+
+fn diagnose(trace: &Trace, folder: Option<&Path>) -> Result<ExitCode> {
+    let (report, packed) = rayon::join(
+        || report::build(trace, &report::Options::default()),
+        || folder.map(|folder| symbols::pack(trace, folder)),
+    );
+    packed.transpose()?;
+    super::print(render::report::text(&report?, Page::for_stream(&std::io::stdout())).as_bytes())
+}
+
+pub fn main(args: Args) -> Result<ExitCode> {
+    let (target, interrupts) = (Target::find(args.pid)?, Interrupts::block());
+    let (quiet, owner) = (args.quiet || launch::is_set(settings::QUIET), target.owner());
+    let say = |text: &str| (!quiet).then(|| super::say(text));
+    let mut attachment = match Attachment::start(target, args.out.clone())? {
+        Start::Attached(attachment) => attachment,
+        Start::AlreadyRecorded(recorded) => {
+            super::say(&format!("process {} is being recorded already, in {}", target.pid, recorded.folder.display()));
+            let trace = Trace::open_run(&[recorded.folder], recorded.run.as_deref())?;
+            return if quiet { Ok(ExitCode::SUCCESS) } else { diagnose(&trace, None) };
+        }
+    };
+    if args.children {
+        attachment.add_children().iter().for_each(|problem| super::say(&format!("left out: {problem:#}")));
+    }
+    if args.length != Some(Duration::ZERO) {
+        let until = args.length.map_or("until the verdict is certain".to_owned(), |length| {
+            format!("for {}", duration(length.as_secs_f64()))
+        });
+        let whom = match attachment.count() - 1 {
+            0 => format!("process {}", target.pid),
+            more => format!("process {} and {} more", target.pid, plural(more as u64, "process")),
+        };
+        say(&format!("recording {whom} {until}; Ctrl-C ends it sooner"));
+    }
+    if wait_for(&attachment, &interrupts, |process| {
+        process.header.forked || process.marks.contains_key(attachment::MARK)
+    }) {
+        let progress = crate::replay::progress::spinner(!quiet);
+        record(&mut attachment, &args, &interrupts, &progress)?;
+    }
+    attachment.end_leases();
+    wait_for(&attachment, &interrupts, |process| process.ending.is_some());
+    drop(interrupts);
+    let trace = open(&attachment).with_context(|| format!("nothing was recorded of process {}", target.pid))?;
+    let shown = if quiet { Ok(ExitCode::SUCCESS) } else { diagnose(&trace, Some(&attachment.folder)) };
+    attachment.hand_over(owner);
+    shown
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn durations() {
+        for (text, seconds) in [("0", 0.0), ("30s", 30.0), ("5m", 300.0), (" 1.5 H", 5400.0), ("90", 90.0)] {
+            assert_eq!(parse_duration(text), Ok(Duration::from_secs_f64(seconds)), "{text}");
+        }
+        assert!(["", "-1s", "5 parsecs", "1e999"].into_iter().all(|text| parse_duration(text).is_err()));
+    }
+}

@@ -1,0 +1,150 @@
+//! For a process that was attached to: who holds what was alive before, and which growth only replaces it.
+
+use super::model::{Container, Finding, Holder, Kind};
+use crate::growth::path::HolderPath;
+use crate::growth::series::{PhaseSeries, Subject};
+use crate::replay::space_name;
+use crate::replay::survey::Process;
+use crate::thresholds::{FAR, MANY};
+use leakline_trace::{Bytes, Census, Record, StackId};
+use serde::Serialize;
+use std::cmp::Reverse;
+use std::collections::BTreeMap;
+
+const LISTED: usize = 20;
+
+/// What one name holds of the tensors, arrays and large buffers that were alive before attaching.
+#[derive(Clone, Serialize)]
+pub struct EarlierHolder {
+    pub space: String,
+    pub path: String,
+    pub bytes: Bytes,
+    pub count: u64,
+    pub container: Option<Container>,
+}
+
+/// The census that followed attaching, and the last.
+pub(super) struct Censuses<'a> {
+    process: &'a Process,
+    first: Census,
+    last: Census,
+}
+
+#[derive(Clone, Copy, Default)]
+struct Held {
+    earlier: Bytes,
+    earlier_count: u64,
+    since: Bytes,
+}
+
+impl<'a> Censuses<'a> {
+    /// None unless the process was attached to.
+    pub fn read(process: &'a Process) -> Option<Censuses<'a>> {
+        let (mut first, mut last) = (None, Census::default());
+        process.is_attached.then(|| {
+            process.file.read(|record| {
+                if let Record::Census(census) = record {
+                    first.get_or_insert_with(|| census.clone());
+                    last = census;
+                }
+            });
+            Censuses { process, first: first.unwrap_or_default(), last }
+        })
+    }
+
+    fn by_space(&self, holder: &leakline_trace::Holder) -> BTreeMap<String, Held> {
+        let mut spaces = BTreeMap::<String, Held>::new();
+        for claim in &holder.claims {
+            let Some(name) = self.process.space_of(claim.account.pool).and_then(space_name) else { continue };
+            let held = spaces.entry(name).or_default();
+            if claim.account.stack == StackId::NONE {
+                (held.earlier, held.earlier_count) =
+                    (held.earlier.saturating_add(claim.bytes), held.earlier_count.saturating_add(claim.count));
+            } else {
+                held.since = held.since.saturating_add(claim.bytes);
+            }
+        }
+        spaces
+    }
+
+    fn held(&self, census: &Census, path: &str, space: &str) -> Option<Held> {
+        let holder = census.holders.iter().find(|holder| holder.path == path)?;
+        Some(self.by_space(holder).remove(space).unwrap_or_default())
+    }
+
+    /// Largest first. Paths that end in the same container or name are one entry.
+    pub fn earlier_holders(&self) -> Vec<EarlierHolder> {
+        let mut found = BTreeMap::<(String, &str), EarlierHolder>::new();
+        for holder in &self.first.holders {
+            for (space, held) in self.by_space(holder).into_iter().filter(|(_, held)| held.earlier > 0) {
+                let (path, container) =
+                    (HolderPath(&holder.path).collection(), holder.container.clone().map(Into::into));
+                let new =
+                    || EarlierHolder { space: space.clone(), path: path.to_owned(), bytes: 0, count: 0, container };
+                let entry = found.entry((space.clone(), path)).or_insert_with(new);
+                (entry.bytes, entry.count) =
+                    (entry.bytes.saturating_add(held.earlier), entry.count.saturating_add(held.earlier_count));
+            }
+        }
+        let mut found = Vec::from_iter(found.into_values());
+        found.sort_by_key(|holder| Reverse(holder.bytes));
+        found.truncate(LISTED);
+        found
+    }
+
+    /// Everything that a site allocates is new to the recording, even where it takes the place of something older.
+    pub fn revise(&self, finding: &mut Finding, series: &PhaseSeries) {
+        if finding.kind != Kind::Leak && finding.undecided.is_none() {
+            return;
+        }
+        let replaces = match finding.holders.first() {
+            Some(holder) => self.holds_no_more(holder, finding),
+            None => finding.space == "heap" && totals_stand_still(series, finding.grown_bytes as f64),
+        };
+        if replaces {
+            (finding.kind, finding.is_leak, finding.undecided) = (Kind::Bounded, false, None);
+            finding.advice = Some("it only replaces what was there before attaching".to_owned());
+        }
+        for holder in &mut finding.holders {
+            let behind = self.last.holders.iter().filter(|other| is_behind(&other.path, holder.kept_in()));
+            let earlier =
+                behind.filter_map(|other| self.by_space(other).remove(&finding.space)).map(|held| held.earlier);
+            // Two paths behind one keeper may be two names for the same blocks.
+            let (sum, most) = earlier.fold((0, 0), |(sum, most), bytes| (bytes.saturating_add(sum), bytes.max(most)));
+            let alone = holder.frees_bytes.unwrap_or(0).saturating_sub(holder.bytes);
+            holder.earlier_bytes = Some(sum.min(alone.max(most))).filter(|&bytes| bytes > 0);
+        }
+    }
+
+    fn holds_no_more(&self, holder: &Holder, finding: &Finding) -> bool {
+        let [before, after] = [&self.first, &self.last].map(|census| self.held(census, &holder.path, &finding.space));
+        if let Some((before, after)) = before.zip(after).filter(|(before, _)| before.earlier_count >= MANY as u64) {
+            let gained =
+                after.earlier.saturating_add(after.since).saturating_sub(before.earlier.saturating_add(before.since));
+            return gained as f64 * FAR < after.since as f64;
+        }
+        // Small objects from before are not sized, so their container's length has to tell.
+        let same_length = |kept: &crate::replay::keepers::Kept| {
+            let (first, longest) = kept.span();
+            kept.sightings.len() > 1 && first.length() >= MANY as u64 && longest.length() <= first.length() + 1
+        };
+        let is_its = |kept: &&crate::replay::keepers::Kept| Some(&kept.path) == holder.keeper.as_ref();
+        finding.space == "heap"
+            && finding.count >= Some(MANY as u64)
+            && self.process.keepers.all.iter().find(is_its).is_some_and(same_length)
+    }
+}
+
+fn is_behind(path: &str, keeper: &str) -> bool {
+    path.strip_prefix(keeper).is_some_and(|rest| rest.is_empty() || rest.starts_with(['.', '[']))
+}
+
+/// Whether neither malloc's own count nor RSS has moved by enough for so much growth.
+fn totals_stand_still(series: &PhaseSeries, growth: f64) -> bool {
+    [Subject::MallocInUse, Subject::Resident].iter().all(|subject| {
+        series.floors.get(subject).is_some_and(|points| {
+            let floors = || points.iter().skip(points.len() / 4).map(|point| point.floor);
+            (floors().fold(0.0, f64::max) - floors().fold(f64::INFINITY, f64::min)) * FAR < growth
+        })
+    })
+}
