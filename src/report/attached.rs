@@ -12,6 +12,8 @@ use std::cmp::Reverse;
 use std::collections::BTreeMap;
 
 const LISTED: usize = 20;
+/// The small blocks that come with a tensor, and that no holder may claim, take no more than this.
+const COMPANION_BYTES: Bytes = 2 << 10;
 
 /// What one name holds of the tensors, arrays and large buffers that were alive before attaching.
 #[derive(Clone, Serialize)]
@@ -93,18 +95,25 @@ impl<'a> Censuses<'a> {
     }
 
     /// Everything that a site allocates is new to the recording, even where it takes the place of something older.
-    pub fn revise(&self, finding: &mut Finding, series: &PhaseSeries) {
-        if finding.kind != Kind::Leak && finding.undecided.is_none() {
-            return;
+    pub fn revise(&self, findings: &mut [Finding], series: &PhaseSeries) {
+        let is_growth = |finding: &&mut Finding| finding.is_leak || finding.undecided.is_some();
+        let mut replaced = 0;
+        for finding in findings.iter_mut().filter(is_growth) {
+            if finding.holders.first().is_some_and(|holder| self.holds_no_more(holder, finding)) {
+                replaced = finding.count.unwrap_or(0).saturating_add(replaced);
+                excuse(finding);
+            }
+            self.add_earlier_bytes(finding);
         }
-        let replaces = match finding.holders.first() {
-            Some(holder) => self.holds_no_more(holder, finding),
-            None => finding.space == "heap" && totals_stand_still(series, finding.grown_bytes as f64),
-        };
-        if replaces {
-            (finding.kind, finding.is_leak, finding.undecided) = (Kind::Bounded, false, None);
-            finding.advice = Some("it only replaces what was there before attaching".to_owned());
+        for finding in findings.iter_mut().filter(is_growth).filter(|finding| finding.space == "heap") {
+            let is_companion = finding.grown_bytes <= replaced.saturating_mul(COMPANION_BYTES);
+            if finding.holders.is_empty() && (is_companion || totals_stand_still(series, finding.grown_bytes as f64)) {
+                excuse(finding);
+            }
         }
+    }
+
+    fn add_earlier_bytes(&self, finding: &mut Finding) {
         for holder in &mut finding.holders {
             let behind = self.last.holders.iter().filter(|other| is_behind(&other.path, holder.kept_in()));
             let earlier =
@@ -133,6 +142,11 @@ impl<'a> Censuses<'a> {
             && finding.count >= Some(MANY as u64)
             && self.process.keepers.all.iter().find(is_its).is_some_and(same_length)
     }
+}
+
+fn excuse(finding: &mut Finding) {
+    (finding.kind, finding.is_leak, finding.undecided) = (Kind::Bounded, false, None);
+    finding.advice = Some("it only replaces what was there before attaching".to_owned());
 }
 
 fn is_behind(path: &str, keeper: &str) -> bool {

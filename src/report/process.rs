@@ -60,7 +60,7 @@ pub fn analyse(trace: &Trace, index: usize, options: &Options) -> Analysis {
     let mut findings = audit.findings();
     let censuses = attached::Censuses::read(process);
     if let Some(censuses) = &censuses {
-        findings.iter_mut().for_each(|finding| censuses.revise(finding, audit.main().series));
+        censuses.revise(&mut findings, audit.main().series);
     }
     findings.iter_mut().for_each(known_causes::explain);
     let mut others = overheads::of(&audit, &findings, &devices);

@@ -1,7 +1,7 @@
 //! Puts the hooks into the relocation slots of loaded objects, where the loader would have put them under
 //! `LD_PRELOAD`. Each slot changes in one store, from one working function to another.
 
-use crate::hooks::cuda;
+use crate::hooks::{cuda, foreign};
 use crate::sys::elf::{self, Object, slots::Slot};
 use crate::sys::lock::Lock;
 use std::ffi::CString;
@@ -89,7 +89,7 @@ fn choose(object: Object) -> Vec<Patch> {
     let program = elf::search(|first| Some(first.range())).unwrap_or(0..0);
     let (mut patches, mut unbound, mut has_own_scope) = (Vec::new(), Vec::new(), false);
     for Slot { address, name, value, is_call } in object.slots() {
-        let Some(hook) = shim.symbol(name).filter(|_| !name.starts_with(b"leakline") && !shim.range().contains(&value))
+        let Some(hook) = shim.symbol(name).or_else(|| foreign::hook_named(name)).filter(|_| !name.starts_with(b"leakline") && !shim.range().contains(&value))
         else {
             continue;
         };

@@ -58,19 +58,18 @@ fn frees_only_tracked() -> bool {
     SAMPLED_FREE.load(Relaxed) != 0
 }
 
-/// Our hook for a function of the family, if `found` is the function behind it.
-pub fn hook_in_front_of(name: &[u8], found: usize) -> Option<usize> {
-    let (real, hook) = match name {
-        b"malloc" => (MALLOC.address(), malloc as *const ()),
-        b"free" => (FREE.address(), free as *const ()),
-        b"realloc" => (REALLOC.address(), realloc as *const ()),
-        b"calloc" => (CALLOC.address(), calloc as *const ()),
-        b"memalign" => (MEMALIGN.address(), memalign as *const ()),
-        b"aligned_alloc" => (ALIGNED_ALLOC.address(), aligned_alloc as *const ()),
-        b"posix_memalign" => (POSIX_MEMALIGN.address(), posix_memalign as *const ()),
-        _ => return None,
-    };
-    (real == found).then_some(hook as usize)
+/// Our hook, if `found` is the function of the family behind one.
+pub fn hook_in_front_of(found: usize) -> Option<usize> {
+    let family = [
+        (MALLOC.address(), malloc as *const ()),
+        (FREE.address(), free as *const ()),
+        (REALLOC.address(), realloc as *const ()),
+        (CALLOC.address(), calloc as *const ()),
+        (MEMALIGN.address(), memalign as *const ()),
+        (ALIGNED_ALLOC.address(), aligned_alloc as *const ()),
+        (POSIX_MEMALIGN.address(), posix_memalign as *const ()),
+    ];
+    family.into_iter().find(|&(real, _)| real == found && found != 0).map(|(_, hook)| hook as usize)
 }
 
 macro_rules! allocators {

@@ -61,7 +61,7 @@ fn answer(handle: usize, symbol: &CStr, caller: usize) -> Option<usize> {
         // `ctypes.CDLL("libc.so.6").free` would otherwise go round the hooks.
         _ if name == b"free" || name.ends_with(b"alloc") || name.ends_with(b"memalign") => {
             let found = look_up(handle);
-            Some(heap::hook_in_front_of(name, found).unwrap_or(found))
+            Some(heap::hook_in_front_of(found).unwrap_or(found))
         }
         _ => None,
     }

@@ -8,6 +8,7 @@
 
 pub mod cuda;
 mod cxx;
+pub mod foreign;
 mod heap;
 mod loader;
 mod mmap;
