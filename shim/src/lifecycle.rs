@@ -2,7 +2,7 @@
 
 use crate::capture::stack::{self, table::TABLE};
 use crate::capture::{handovers, random, stores};
-use crate::control::{backward, flush, holders, lease, marks, session, writer};
+use crate::control::{backward, dormancy, flush, holders, lease, marks, session, writer};
 use crate::state::phase::{self, Phase};
 use crate::state::{PATIENCE, config, lane, message, thread};
 use crate::sys::{
@@ -31,10 +31,13 @@ extern "C" fn construct() {
     }
     thread::enter(|thread| {
         hooks::process::prepare();
-        if hooks::ensure_recording() {
+        let is_recorded = !phase::is(Phase::Dormant) && hooks::ensure_recording();
+        if is_recorded || phase::is(Phase::Dormant) {
             config::export_absolute_folder();
-            lane::of(thread);
             register();
+        }
+        if is_recorded {
+            lane::of(thread);
             writer::start();
         }
     });
@@ -80,8 +83,8 @@ extern "C" fn in_forked_child() {
     let thread = thread::current();
     let is_whole = HEAP.end_fork_in(child) & TABLE.end_fork_in(child);
     let was_prepared = thread.forking.take();
-    let goes_on = is_whole && was_prepared && (phase::is(Phase::Forked) || phase::is_recording());
-    phase::set(if goes_on { Phase::Forked } else { Phase::Off });
+    let goes_on = is_whole && was_prepared && (phase::is(Phase::Dormant) || phase::is_recording());
+    phase::set(if goes_on { Phase::Dormant } else { Phase::Off });
     if !is_whole {
         escape::declare(escape::Cause::InheritedLock);
     }
@@ -92,6 +95,7 @@ extern "C" fn in_forked_child() {
     cpython::forget_parent();
     stack::BACKWARD.store(0, Relaxed);
     random::forget_parent(child);
+    dormancy::renew();
     start_afresh(Afresh::InChild(child));
     thread.busy.set(!was_prepared);
 }

@@ -89,6 +89,8 @@ impl<'a> Censuses<'a> {
             }
         }
         let mut found = Vec::from_iter(found.into_values());
+        // Libraries' docstrings and the like.
+        found.retain(|holder| holder.bytes >= 1 << 20 || !HolderPath(&holder.path).is_nameless());
         found.sort_by_key(|holder| Reverse(holder.bytes));
         found.truncate(LISTED);
         found

@@ -16,6 +16,11 @@ pub fn seed() -> Result<Option<u64>, String> {
     parsed.map(Some).map_err(|_| format!("{SEED} is {given:?}, and must be a whole number from 0 to {}", u64::MAX))
 }
 
+/// The process id of `leakline run`, from its `HOST-PID-TIME` in `RUN`.
+pub fn launcher_of(run: &str) -> Option<u32> {
+    run.rsplit('-').nth(1)?.parse().ok()
+}
+
 pub fn is_on(value: &str) -> bool {
     !["", "0", "false", "no", "off"].iter().any(|off| value.trim().eq_ignore_ascii_case(off))
 }

@@ -125,6 +125,7 @@ unsafe fn adopt_cuda_blocks(api: &Api) {
     let mut blocks = Vec::new();
     for row in rows.chunks_exact(4) {
         let (device, address, size) = (row[1] as u8, row[2] as usize, row[3] as u64);
+        gauges::device::watch(thread::current(), device);
         match row[0] {
             TENSOR => blocks.push(Earlier { pool: Pool::CudaTensor(device), address, size }),
             SEGMENT => blocks.push(Earlier { pool: Pool::Segment(device), address, size }),

@@ -97,7 +97,7 @@ fn begin() {
     tracked::clear();
     stack::forget_addresses();
     phase::reopen();
-    hooks::prepare();
+    hooks::prepare(false);
     recorder::with(|recorder| {
         recorder.journal.write(&Record::Attached);
         recorder.attention.objects.has_arenas = cpython::is_present();
@@ -113,7 +113,7 @@ fn begin() {
 }
 
 fn end_recording() {
-    if phase::is_off() || phase::is(Phase::Forked) {
+    if phase::is_off() || phase::is(Phase::Dormant) {
         return;
     }
     // Nobody waits for the holders if `leakline attach` has been killed.

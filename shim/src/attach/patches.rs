@@ -89,7 +89,10 @@ fn choose(object: Object) -> Vec<Patch> {
     let program = elf::search(|first| Some(first.range())).unwrap_or(0..0);
     let (mut patches, mut unbound, mut has_own_scope) = (Vec::new(), Vec::new(), false);
     for Slot { address, name, value, is_call } in object.slots() {
-        let Some(hook) = shim.symbol(name).or_else(|| foreign::hook_named(name)).filter(|_| !name.starts_with(b"leakline") && !shim.range().contains(&value))
+        let Some(hook) = shim
+            .symbol(name)
+            .or_else(|| foreign::hook_named(name))
+            .filter(|_| !name.starts_with(b"leakline") && !shim.range().contains(&value))
         else {
             continue;
         };

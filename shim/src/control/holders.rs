@@ -19,6 +19,9 @@ static HELPER: Worker = Worker::new(c"leakline-census", help);
 /// How long the main thread gets to take a census before the helper does.
 const HEAD_START: u64 = 30 * MILLISECOND;
 
+/// Growth whose holder is known gets no further census once they take this long. The report scales the last one.
+const LONGEST_REPEATED: u64 = 20 * MILLISECOND;
+
 /// When a census was asked for, or 0.
 static WANTED: AtomicU64 = AtomicU64::new(0);
 /// The census that is asked for is a mark's.
@@ -27,11 +30,13 @@ static CALL_PENDING: AtomicBool = AtomicBool::new(false);
 /// Calls under way that must see no thread of ours.
 static HELPER_BARRED: AtomicU32 = AtomicU32::new(0);
 static HELD_UP: AtomicU64 = AtomicU64::new(0);
+/// Of the last census that growth called for.
+static LAST_PAUSE: AtomicU64 = AtomicU64::new(0);
 static OUTSIDE_MARKS: Lock<Vec<String>> = Lock::new(Vec::new());
 
 pub fn start_afresh(why: Afresh) {
     HELPER.forget();
-    for counter in [&WANTED, &HELD_UP] {
+    for counter in [&WANTED, &HELD_UP, &LAST_PAUSE] {
         counter.store(0, SeqCst);
     }
     if let Afresh::InChild(_) = why {
@@ -81,7 +86,11 @@ pub fn census_here(scope: Scope) -> bool {
         if has_gil && config::get().holders {
             let scope =
                 if THOROUGH.swap(false, SeqCst) && scope != Scope::Adoption { Scope::Everything } else { scope };
-            HELD_UP.fetch_add(census::take(api, scope), SeqCst);
+            let pause = census::take(api, scope);
+            HELD_UP.fetch_add(pause, SeqCst);
+            if scope == Scope::Growth {
+                LAST_PAUSE.store(pause, SeqCst);
+            }
             WANTED.store(0, SeqCst);
         }
         has_gil
@@ -129,7 +138,9 @@ pub fn consider_census(urge: Urge, thread: u32) {
         return;
     }
     cpython::visit(|api| {
-        if !(can_afford() || urge == Urge::First && HELD_UP.load(SeqCst) < 2000 * MILLISECOND + now / 100) {
+        if !(can_afford() && (urge == Urge::First || LAST_PAUSE.load(SeqCst) < LONGEST_REPEATED)
+            || urge == Urge::First && HELD_UP.load(SeqCst) < 2000 * MILLISECOND + now / 100)
+        {
             return;
         }
         WANTED.store(now, SeqCst);

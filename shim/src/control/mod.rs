@@ -1,6 +1,7 @@
 //! Who does what, and when: the writer's schedule, marks, censuses and closer looks.
 
 pub mod backward;
+pub mod dormancy;
 pub mod events;
 pub mod flush;
 pub mod holders;

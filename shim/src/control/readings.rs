@@ -1,6 +1,9 @@
 //! Gives the recorder the readings of the host that belong with what it writes.
 
-use crate::gauges::{host::HOST, malloc};
+use crate::gauges::{
+    host::{HOST, Pages},
+    malloc,
+};
 use crate::recorder::{Recorder, checkpoints::Detail};
 use crate::state::phase;
 use crate::sys::{clock, context::OutsideMalloc};
@@ -10,9 +13,12 @@ pub fn mark(recorder: &mut Recorder, name: &str) {
     let Some(detail) = recorder.admit_mark() else { return };
     let gauge = match detail {
         Detail::Complete => {
-            // SAFETY: no signal handler may make a mark.
-            malloc::read(&unsafe { OutsideMalloc::new() });
-            Some(HOST.lock().read(recorder.time, true))
+            // Otherwise the last readings stand, until the writer takes the next.
+            if malloc::is_quick() {
+                // SAFETY: no signal handler may make a mark.
+                malloc::read(&unsafe { OutsideMalloc::new() });
+            }
+            Some(HOST.lock().read(recorder.time, Pages::IfQuick))
         }
         Detail::Affordable => HOST.lock().read_if_due(recorder.time),
     };
@@ -49,7 +55,7 @@ pub fn end(recorder: &mut Recorder, ending: Ending) {
 
 fn last_reading(recorder: &mut Recorder) -> Option<HostGauge> {
     report_killed_children(recorder);
-    (!recorder.has_concluded()).then(|| HOST.lock().read(recorder.time, true))
+    (!recorder.has_concluded()).then(|| HOST.lock().read(recorder.time, Pages::Always))
 }
 
 /// The cgroup's count of kills tells whether it was for memory.

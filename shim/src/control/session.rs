@@ -9,7 +9,7 @@ use crate::{gauges, recorder};
 use leakline_trace::Ending;
 
 /// The settings must have been read.
-pub fn open() {
+pub fn prepare() {
     std::panic::set_hook(Box::new(|panic| {
         phase::fail(&format!("internal error ({})", panic.to_string().replace('\n', " ")));
     }));
@@ -23,18 +23,17 @@ pub fn open() {
         unsafe { libc::pthread_key_create(&mut exit_key, Some(threads::at_thread_exit)) };
         lane::prepare(if config::get().exact { 1 << 15 } else { 1 << 12 }, exit_key);
     }
-    recorder::open(config::header(None));
 }
 
-/// At a forked child's first recorded allocation.
-pub fn open_in_child() {
+/// At a dormant process's first recorded allocation.
+pub fn open_late() {
     let thread = thread::current();
     lane::of(thread);
     thread.with_room(|| {
         if lease::check() {
             phase::set(Phase::Off);
         } else {
-            recorder::open(config::header(Some(phase::parent())));
+            recorder::open(config::header(phase::parent()));
             phase::set(Phase::Recording);
             writer::WRITER.start();
         }

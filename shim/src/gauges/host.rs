@@ -10,6 +10,16 @@ use std::fs::read_to_string;
 
 pub static HOST: Lock<HostGauges> = Lock::new(HostGauges::new(false));
 
+/// The kernel walks the pages of so much in about 10 ms.
+const QUICK_RSS: Bytes = 1 << 30;
+
+/// When a reading includes PSS and the shared pages.
+pub enum Pages {
+    IfDue,
+    IfQuick,
+    Always,
+}
+
 pub struct HostGauges {
     forked: bool,
     next: Nanos,
@@ -50,10 +60,10 @@ impl HostGauges {
     }
 
     pub fn read_if_due(&mut self, now: Nanos) -> Option<HostGauge> {
-        self.is_due(now).then(|| self.read(now, false))
+        self.is_due(now).then(|| self.read(now, Pages::IfDue))
     }
 
-    pub fn read(&mut self, time: Nanos, thorough: bool) -> HostGauge {
+    pub fn read(&mut self, time: Nanos, pages: Pages) -> HostGauge {
         self.next = time + (time / 200).clamp(50 * MILLISECOND, SECOND);
         let status = read_to_string("/proc/thread-self/status").unwrap_or_default();
         let machine = read_to_string("/proc/meminfo").unwrap_or_default();
@@ -74,7 +84,12 @@ impl HostGauges {
         };
         (gauge.malloc_in_use, gauge.malloc_free) =
             super::malloc::take().map(|usage| (usage.in_use, usage.free)).unzip();
-        if thorough || time >= self.next_pages {
+        let is_wanted = match pages {
+            Pages::IfDue => time >= self.next_pages,
+            Pages::IfQuick => gauge.rss <= QUICK_RSS,
+            Pages::Always => true,
+        };
+        if is_wanted {
             // Reading `smaps` blocks the program's `mmap` and `brk`. Only a forked child needs it often, to see
             // copy-on-write growth.
             let cost = timed(|| add_pages(&mut gauge, self.forked));

@@ -2,6 +2,7 @@
 //! it is done apart from the other readings, which then take the answer.
 
 use super::host::{kibibytes, timed};
+use crate::recorder;
 use crate::sys::context::{Afresh, OutsideMalloc};
 use crate::sys::{self, clock, lock::Lock, real::Real};
 use leakline_trace::Bytes;
@@ -22,16 +23,32 @@ struct MallocInfo([u64; 10]);
 static MALLINFO2: Real<unsafe extern "C" fn() -> MallocInfo> = Real::new("mallinfo2");
 
 static LATEST: Lock<Option<Usage>> = Lock::new(None);
-static NEXT: AtomicU64 = AtomicU64::new(0);
+/// Of the last reading.
+static READ_AT: AtomicU64 = AtomicU64::new(0);
+static COST: AtomicU64 = AtomicU64::new(0);
+static LOST_BY_THEN: AtomicU64 = AtomicU64::new(0);
 /// The thread that is asking, or 0.
 static READER: AtomicU32 = AtomicU32::new(0);
 
+const QUICK: u64 = 8 * clock::MILLISECOND;
+const SLOW_AT_MOST_EVERY: u64 = 30 * clock::SECOND;
+/// A miss in the cache.
+const NANOS_PER_FREE_BLOCK: u64 = 60;
 /// What the counters of the older `mallinfo` wrap around at.
 const WRAP: Bytes = 1 << 32;
 
-/// Asking walks every free block, and gets a three-hundredth of the time.
+/// Asking walks every free block with malloc locked, so it gets a three-hundredth of the time. Once it is no longer
+/// quick it is done only each time that the run has doubled in length.
 pub fn is_due() -> bool {
-    clock::now() >= NEXT.load(SeqCst)
+    let (now, last) = (clock::now(), READ_AT.load(SeqCst));
+    now >= last.saturating_add(COST.load(SeqCst).saturating_mul(300))
+        && (is_quick() || now >= (2 * last).max(last + SLOW_AT_MOST_EVERY))
+}
+
+/// Each block that the heap has lost since the last reading may be one more to walk.
+pub fn is_quick() -> bool {
+    let lost = recorder::heap_blocks_lost().saturating_sub(LOST_BY_THEN.load(SeqCst));
+    COST.load(SeqCst).saturating_add(lost.saturating_mul(NANOS_PER_FREE_BLOCK)) <= QUICK
 }
 
 /// Leaves the answer for `take`.
@@ -40,7 +57,9 @@ pub fn read(outside: &OutsideMalloc) {
     let mut usage = None;
     let cost = timed(|| usage = sys::malloc::is_glibcs().then(|| ask(outside)).flatten());
     READER.store(0, SeqCst);
-    NEXT.store(clock::now().saturating_add(cost.saturating_mul(300)), SeqCst);
+    READ_AT.store(clock::now(), SeqCst);
+    COST.store(cost, SeqCst);
+    LOST_BY_THEN.store(recorder::heap_blocks_lost(), SeqCst);
     *LATEST.lock() = usage;
 }
 
@@ -55,7 +74,7 @@ pub fn reader() -> Option<u32> {
 
 pub fn start_afresh(why: Afresh) {
     LATEST.abandon(why, None);
-    NEXT.store(0, SeqCst);
+    [&READ_AT, &COST, &LOST_BY_THEN].iter().for_each(|figure| figure.store(0, SeqCst));
     READER.store(0, SeqCst);
 }
 

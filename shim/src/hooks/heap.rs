@@ -1,6 +1,6 @@
 //! The malloc family, and so C++ `new`. An unsampled call costs a subtraction and a jump.
 
-use super::{Real, ensure_recording, python};
+use super::{Real, ensure_recording_for, python};
 use crate::capture::stack::{self, Depth};
 use crate::capture::{sampler, tracked};
 use crate::control::{events, marks};
@@ -179,7 +179,7 @@ fn allocated(block: usize, size: usize, kind: Kind) -> bool {
     let recorded = thread::enter_fast(
         #[inline(always)]
         |thread| {
-            if !ensure_recording() {
+            if !ensure_recording_for(size) {
                 thread.heap.rest();
                 return false;
             }

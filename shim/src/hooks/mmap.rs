@@ -1,7 +1,7 @@
 //! Mappings, made through libc's functions or its `syscall`. Reservations that cannot be written are
 //! not memory, and are left out.
 
-use super::{Arguments, Real, ensure_recording, trampolines};
+use super::{Arguments, Real, ensure_recording_for, trampolines};
 use crate::capture::stack::{self, Depth};
 use crate::capture::tracked;
 use crate::control::events;
@@ -116,7 +116,7 @@ fn key(address: usize) -> usize {
 
 fn mapped(event: Event) {
     thread::enter(|thread| {
-        if ensure_recording() {
+        if ensure_recording_for(if event.kind == Kind::FileMapped { 0 } else { event.size as usize }) {
             // A reservation is shared out among the callers of its library, which an import's stack would not name.
             let is_reservation = event.size >= reservations::LEAST_BYTES && event.kind != Kind::FileMapped;
             let depth = if is_reservation { Depth::Whole } else { Depth::Native };

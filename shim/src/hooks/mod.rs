@@ -20,4 +20,5 @@ mod waking;
 
 use crate::arch::calls::{Arguments, trampolines};
 use crate::sys::real::Real;
+use start::ensure_recording_for;
 pub use start::{ensure_recording, prepare};

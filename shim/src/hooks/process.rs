@@ -1,8 +1,12 @@
 //! The ways in which a process ends, is replaced, or learns how a child ended.
 
 use super::{Arguments, Real, trampolines};
-use crate::control::{events, session, threads};
+use crate::control::{dormancy, events, session, threads};
 use crate::state::event::{Event, Kind};
+use crate::state::{
+    phase::{self, Phase},
+    thread,
+};
 use leakline_trace::{Ending, Pool};
 use std::ffi::c_int;
 
@@ -52,7 +56,12 @@ extern "C" fn before_ending(arguments: &mut Arguments, _: usize, which: usize) -
 
 /// A child that was killed cannot say so itself.
 fn killed(pid: c_int, signal: c_int) {
-    events::send_plain(Event { size: signal as u64, ..Event::new(Kind::ChildKilled, Pool::Heap, pid as usize) });
+    let event = Event { size: signal as u64, ..Event::new(Kind::ChildKilled, Pool::Heap, pid as usize) };
+    if !events::send_plain(event) && phase::is(Phase::Dormant) && signal != libc::SIGPIPE && phase::owns_recorder() {
+        // This may be a signal handler, so the event waits in its ring for the recording to start.
+        thread::enter_fast(|thread| events::send(thread, event));
+        dormancy::end();
+    }
 }
 
 #[cfg_attr(not(test), unsafe(no_mangle))]

@@ -2,7 +2,8 @@
 //! be the first in a forked child.
 
 use super::{heap, mmap, python, waking};
-use crate::control::session;
+use crate::control::{dormancy, session};
+use crate::recorder;
 use crate::state::phase::{self, Phase};
 use crate::state::{PATIENCE, config, message, thread};
 use crate::sys;
@@ -15,6 +16,12 @@ unsafe extern "C" {
 #[inline(always)]
 pub fn ensure_recording() -> bool {
     phase::is_recording() || begin()
+}
+
+/// The same for the host's blocks and mappings, of which a system tool may make a few unrecorded.
+#[inline(always)]
+pub fn ensure_recording_for(bytes: usize) -> bool {
+    phase::is_recording() || !(phase::is(Phase::Dormant) && dormancy::absorbs(bytes)) && begin()
 }
 
 #[cold]
@@ -32,20 +39,24 @@ fn start_once() {
     if libc_is_ready && phase::advance(Phase::New, Phase::Starting) {
         match config::load(|name| std::env::var_os(name)) {
             Ok(()) => {
-                prepare();
-                phase::advance(Phase::Starting, Phase::Recording);
+                let is_dormant = dormancy::decide();
+                prepare(is_dormant);
+                phase::advance(Phase::Starting, if is_dormant { Phase::Dormant } else { Phase::Recording });
             }
             Err(problem) => phase::fail(&problem),
         }
-    } else if phase::is(Phase::Forked) && phase::owns_recorder() && phase::advance(Phase::Forked, Phase::Starting) {
-        session::open_in_child();
+    } else if phase::is(Phase::Dormant) && phase::owns_recorder() && phase::advance(Phase::Dormant, Phase::Starting) {
+        session::open_late();
     }
     sys::wait_until(PATIENCE, || !phase::is(Phase::Starting));
 }
 
-/// Opens the recording, once its settings have been read.
-pub fn prepare() {
-    session::open();
+/// Opens the recording, once its settings have been read. A dormant one is left for `session::open_late`.
+pub fn prepare(is_dormant: bool) {
+    session::prepare();
+    if !is_dormant {
+        recorder::open(config::header(None));
+    }
     heap::prepare();
     mmap::prepare();
     waking::prepare();

@@ -29,6 +29,7 @@ struct SpaceEntry {
     space: Space,
     level: Level,
     written: Level,
+    blocks: u64,
     peak: Bytes,
     peak_time: Nanos,
     /// A peak above this is a surge.
@@ -65,6 +66,7 @@ impl Accounts {
                 space,
                 level,
                 written: level,
+                blocks: 0,
                 peak: 0,
                 peak_time: 0,
                 calm: LEAST_SURGE,
@@ -126,6 +128,7 @@ impl Accounts {
             space.level.allocations += amount.count;
         }
         space.level.bytes += amount.bytes;
+        space.blocks += amount.count;
         entry.high.0 = entry.high.0.max(space.level.bytes);
         space.level.ceiling = space.level.ceiling.max(space.level.bytes);
         if space.level.bytes > space.peak {
@@ -141,6 +144,7 @@ impl Accounts {
         let (entry, space) = self.touch(id);
         entry.balance.subtract(amount);
         space.level.bytes = space.level.bytes.saturating_sub(amount.bytes);
+        space.blocks = space.blocks.saturating_sub(amount.count);
     }
 
     #[inline(always)]
@@ -203,6 +207,10 @@ impl Accounts {
             Peak { space: space.space, time: space.peak_time, bytes: space.peak, rows }
         };
         moved.map(describe).collect()
+    }
+
+    pub fn blocks_in(&self, space: Space) -> u64 {
+        self.spaces.iter().find(|entry| entry.space == space).map_or(0, |entry| entry.blocks)
     }
 
     pub fn peak_times(&self) -> Vec<(Space, Nanos)> {

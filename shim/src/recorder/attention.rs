@@ -128,7 +128,14 @@ impl Attention {
                     && climb.grown() >= least.max(climb.searched_at.saturating_mul(4))
             })
         };
-        let wanted = unowned.iter().any(is_due);
+        // The small blocks that an operator makes beside its result go with that, if it is known who holds it.
+        let is_held = |account: &&Account| account.pool.is_tensor() && !unowned.contains(account);
+        let line = |account: &Account| stack::table::stack(account.stack).python;
+        let is_companion = |account: &Account| {
+            let mut held = self.accounts.iter().filter(|(other, _)| is_held(other) && line(other) == line(account));
+            account.pool == Pool::Heap && held.any(|(_, climb)| climb.rises >= 2 * LEAST_RISES)
+        };
+        let wanted = unowned.iter().any(|account| is_due(account) && !is_companion(account));
         if wanted {
             self.accounts.values_mut().for_each(|climb| climb.searched_at = climb.grown());
         }

@@ -80,6 +80,7 @@ pub struct Ledger {
     pub hidden: usize,
     pub live_samples: usize,
     pub object_bytes: Bytes,
+    pub object_count: u64,
 }
 
 impl Ledger {
@@ -244,7 +245,10 @@ impl Step<'_> {
         self.ledger.hidden += usize::from(!live.revealed);
         self.ledger.live_samples += usize::from(live.precision.0 > Precision::EARLY.0);
         match live.kind {
-            Kind::Object => self.ledger.object_bytes += live.balance().bytes,
+            Kind::Object => {
+                self.ledger.object_bytes += live.balance().bytes;
+                self.ledger.object_count += live.balance().count;
+            }
             Kind::Mapped | Kind::ArenaMapped | Kind::Remapped => drop(self.ledger.mappings.insert(address)),
             Kind::Reserved => {
                 self.ledger.mappings.insert(address);
@@ -271,7 +275,10 @@ impl Step<'_> {
         self.ledger.hidden -= usize::from(!live.revealed);
         self.ledger.live_samples -= usize::from(live.precision.0 > Precision::EARLY.0);
         match live.kind {
-            Kind::Object => self.ledger.object_bytes -= live.balance().bytes,
+            Kind::Object => {
+                self.ledger.object_bytes -= live.balance().bytes;
+                self.ledger.object_count -= live.balance().count;
+            }
             Kind::Mapped | Kind::ArenaMapped | Kind::Remapped => drop(self.ledger.mappings.remove(&key)),
             Kind::Reserved => {
                 self.ledger.mappings.remove(&key);

@@ -31,7 +31,7 @@ use crate::state::event::{Event, Kind, Precision};
 use crate::state::{PATIENCE, phase};
 use crate::sys::context::Afresh;
 use crate::sys::{clock, lock::Lock};
-use leakline_trace::{ChildEnded, Ending, Header, Nanos, Pool, Record, StackId};
+use leakline_trace::{ChildEnded, Ending, Header, Nanos, Pool, Record, Space, StackId};
 use loops::Turn;
 use rhythm::Signature;
 use std::sync::OnceLock;
@@ -42,6 +42,7 @@ pub static RECORDER: Lock<Option<Box<Recorder>>> = Lock::new(None);
 static INTERPRETER: OnceLock<Vec<Record>> = OnceLock::new();
 
 static TENSOR_PEAKS: AtomicU64 = AtomicU64::new(0);
+static HEAP_BLOCKS_LOST: AtomicU64 = AtomicU64::new(0);
 
 /// What may wait in memory for a stalled disk. Past this the rings fill, and then events are lost.
 const MAX_PENDING: usize = 16 << 20;
@@ -66,6 +67,7 @@ pub struct Recorder {
     pub events: u64,
     work: u64,
     steps: u64,
+    most_heap_blocks: u64,
     counts_early_blocks: bool,
     /// Those whose segments are expandable.
     mapping_devices: Vec<u8>,
@@ -101,6 +103,11 @@ pub fn with<T>(job: impl FnOnce(&mut Recorder) -> T) -> Option<T> {
 /// The peaks of all tensors' spaces added up, as of the last drain.
 pub fn tensor_peaks() -> u64 {
     TENSOR_PEAKS.load(Relaxed)
+}
+
+/// How far the number of malloc's live blocks has fallen from its highest, as of the last drain.
+pub fn heap_blocks_lost() -> u64 {
+    HEAP_BLOCKS_LOST.load(Relaxed)
 }
 
 pub fn write(record: Record) {
@@ -139,6 +146,9 @@ impl Recorder {
         );
         self.time = self.time.max(now);
         TENSOR_PEAKS.store(self.ledger.accounts.tensor_peaks(), Relaxed);
+        let blocks = self.ledger.accounts.blocks_in(Space::Heap).saturating_sub(self.ledger.object_count);
+        self.most_heap_blocks = self.most_heap_blocks.max(blocks);
+        HEAP_BLOCKS_LOST.store(self.most_heap_blocks - blocks, Relaxed);
         self.ledger.measure_reservations(self.time, false);
     }
 

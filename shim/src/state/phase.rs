@@ -9,8 +9,8 @@ use std::sync::atomic::{AtomicBool, AtomicU8, AtomicU32};
 pub enum Phase {
     New,
     Starting,
-    /// A forked child that has recorded nothing yet. Most only go on to exec, and leave no file.
-    Forked,
+    /// A forked child or a system tool that has recorded nothing yet. Most soon exec or end, and leave no file.
+    Dormant,
     Recording,
     /// Nothing is recorded, but the ending is still to be written.
     Closing,
@@ -90,6 +90,6 @@ pub fn owns_recorder() -> bool {
 }
 
 /// The process that this one was forked from.
-pub fn parent() -> u32 {
-    PARENT.load(Relaxed)
+pub fn parent() -> Option<u32> {
+    Some(PARENT.load(Relaxed)).filter(|&pid| pid != 0)
 }
