@@ -20,7 +20,8 @@ pub const FRESH_STARTS: u64 = 32;
 const LIVE_SAMPLES: usize = 12_000;
 
 const LEAST_RISES: u32 = 4;
-const WIDE_SEARCH_BYTES: Bytes = 256 << 10;
+/// More than one of Python's free lists can hold: nothing owns those as they fill.
+const WIDE_SEARCH_BYTES: Bytes = 448 << 10;
 
 /// Counts how often a floor has reached a new height.
 #[derive(Clone, Copy, Default)]
