@@ -20,6 +20,8 @@ pub const FRESH_STARTS: u64 = 32;
 const LIVE_SAMPLES: usize = 12_000;
 
 const LEAST_RISES: u32 = 4;
+/// New growth below this part of a known leak is not worth a long pause.
+const CRUMB: Bytes = 16;
 /// More than one of Python's free lists can hold: nothing owns those as they fill.
 const WIDE_SEARCH_BYTES: Bytes = 448 << 10;
 
@@ -75,6 +77,8 @@ pub struct Attention {
     accounts: FxHashMap<Account, Climb>,
     heap: Climb,
     heap_rose: Option<Nanos>,
+    /// The most that any account has grown which a census has had a good look at.
+    largest_known: Bytes,
     pub urge: Urge,
     samples_spent: f64,
     adjusted: Nanos,
@@ -98,7 +102,11 @@ impl Attention {
             let least_bytes = (row.balance.variance as f64 * VARIANCE_UNIT).sqrt() as Bytes * 3;
             if climb.observe(row.floor) {
                 climb.looped_rises += u32::from(!checkpoint.turns.is_empty() || checkpoint.steps > 0);
-                self.urge = self.urge.max(climb.wants_census(LEAST_RISES, least_bytes.max(2 << 10)));
+                if climb.at_census.0 >= 3 * LEAST_RISES {
+                    self.largest_known = self.largest_known.max(climb.grown());
+                }
+                let most = if climb.grown() < self.largest_known / CRUMB { Urge::Again } else { Urge::First };
+                self.urge = self.urge.max(climb.wants_census(LEAST_RISES, least_bytes.max(2 << 10)).min(most));
             }
         }
         // Growth spread thinly over many stacks shows only in their sum.
