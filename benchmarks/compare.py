@@ -5,6 +5,7 @@ in brackets.
 """
 
 import argparse
+import os
 import statistics
 import subprocess
 import sys
@@ -87,9 +88,9 @@ def python(name: str, *arguments: str) -> Command:
     return [sys.executable, str(HERE / f"{name}.py"), *arguments]
 
 
-def churn(bench: Bench, threads: int, operations: int, live: int = 4096) -> Command:
-    binary = bench.scratch / f"churn-{live}"
-    subprocess.run(["cc", "-O2", "-g", "-pthread", f"-DLIVE={live}", HERE / "churn.c", "-o", binary], check=True)
+def churn(bench: Bench, threads: int, operations: int, live: int = 4096, forks: int = 5) -> Command:
+    binary, sizes = bench.scratch / f"churn-{live}-{forks}", [f"-DLIVE={live}", f"-DFORKS={forks}"]
+    subprocess.run(["cc", "-O2", "-g", "-pthread", *sizes, str(HERE / "churn.c"), "-o", str(binary)], check=True)
     return [str(binary), str(threads), str(operations)]
 
 
@@ -116,9 +117,43 @@ def churn_workloads(bench: Bench) -> None:
 
 
 def scaling(bench: Bench) -> None:
-    for operations, live in ((1_000_000, 4096), (10_000_000, 4096), (1_000_000, 40_960)):
-        title = f"churn, {operations:,} operations, {live:,} live blocks"
-        bench.ratios(title, bench.variants(churn(bench, 1, operations, live), ["", "--exact"], []))
+    operations = 2_000_000
+    cases = {
+        "as it is": churn(bench, 1, operations),
+        "10 × the threads": churn(bench, 10, operations // 10),
+        "10 × the live blocks": churn(bench, 1, operations, live=40_960),
+        "16 × the stacks": churn(bench, 1, operations, forks=9),
+    }
+    for title, command in cases.items():
+        print(f"churn, {title}")
+        for name, pairs in bench.against_untraced(bench.variants(command, ["", "--exact"], [])).items():
+            added = [(run.loop_seconds - bare.loop_seconds) / operations * 1e9 for bare, run in pairs]
+            print(f"  {name:24}{spread(added, '+.0f')} ns a pair", flush=True)
+
+
+def alone(bench: Bench, command: Command) -> tuple[str, float, int]:
+    """Its output, processor time and files. Taking turns would be the longest pause, and cannot follow children."""
+    with tempfile.TemporaryDirectory(dir=bench.scratch) as folder:
+        before = sum(os.times()[2:4])
+        printed = subprocess.run(command, cwd=folder, check=True, stdout=subprocess.PIPE, text=True).stdout
+        return printed, sum(os.times()[2:4]) - before, len(list(Path(folder).glob("trace/*")))
+
+
+def pauses(bench: Bench) -> None:
+    for kind in ("healthy", "leaking", "fragmented"):
+        print(f"longest pause and peak RSS, {kind}")
+        for name, command in bench.variants(python("pauses", kind), [""], []).items():
+            rounds = [map(float, alone(bench, command)[0].split()) for _ in range(min(bench.rounds, 3))]
+            longest, resident = map(list, zip(*rounds))
+            print(f"  {name:24}{spread(longest, '.1f')} ms, {spread(resident, '.0f')} MiB", flush=True)
+
+
+def short_commands(bench: Bench) -> None:
+    command = ["sh", str(HERE / "short_commands.sh")]
+    rounds = [(alone(bench, command), alone(bench, bench.traced(command))) for _ in range(min(bench.rounds, 3))]
+    print("3,000 short commands")
+    ratios = [traced[1] / bare[1] for bare, traced in rounds]
+    print(f"  {'leakline':24}{spread(ratios, '.2f')} × the processor time, {rounds[0][1][2]} files", flush=True)
 
 
 def cuda_tensors(bench: Bench) -> None:
@@ -172,6 +207,8 @@ MEASURES: dict[str, Callable[[Bench], None]] = {
     "long": long_runs,
     "churn": churn_workloads,
     "scaling": scaling,
+    "pauses": pauses,
+    "short_commands": short_commands,
     "cuda": cuda_tensors,
     "import": start_up,
     "analysis": analysis,

@@ -104,3 +104,9 @@ def test_an_unknown_version_degrades_to_native_stacks_with_a_message(leakline):
     sites = live_sites(run.live("served"))
     assert near(sites[0]["bytes"], 200 * 100_000)
     assert not any((site["site"]["file"] or "").endswith(".py") or site["holders"] for site in sites)
+
+
+def test_the_table_of_opcodes(minor):
+    source = (ROOT / "shim/src/cpython/opcodes.rs").read_text()
+    row = re.search(rf"const V{minor}: Opcodes = Opcodes {{(.*?)}};", source, re.DOTALL)[1]
+    assert row.split() == execute([find_python(minor), PROGRAMS / "python_opcodes.py"]).stdout.split()
