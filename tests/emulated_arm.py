@@ -11,7 +11,7 @@ from support.reports import finding_at, kept_by, near, paths
 
 HAZARDS = ROOT / "tests" / "hazards"
 CASES = [case for case in json.loads((HAZARDS / "cases.json").read_text()) if case["argv"][0] != "python3"]
-QEMU = "qemu-aarch64"
+QEMU = os.environ["ARM_QEMU"]
 
 
 def leakline(*arguments, **options):
@@ -28,12 +28,15 @@ def built(tmp_path_factory):
 @pytest.mark.parametrize("exact", [False, True], ids=["default", "exact"])
 @pytest.mark.parametrize("case", CASES, ids=lambda case: case["name"])
 def test_hazard(built, tmp_path, case, exact):
-    command = [QEMU, *case["argv"]]
+    command = [QEMU, "-execve", QEMU, *case["argv"]]
     bare = execute(["timeout", "-s", "KILL", "20", *command], cwd=built, status=None)
     if bare.returncode or "skipped" in bare.stdout:
         pytest.skip("the emulator cannot run it even untraced")
-    printed = leakline("run", "--quiet", "-o", tmp_path / "trace", *["--exact"] * exact, "--", *command, cwd=built)
-    assert any(line.startswith("ok") for line in printed.splitlines())
+    flags = ["--quiet", "-o", tmp_path / "trace", *["--exact"] * exact]
+    run = execute([QEMU, os.environ["ARM_LEAKLINE"], "run", *flags, "--", *command], cwd=built, status=None)
+    if "qemu_plugin_vcpu_init" in run.stderr:
+        pytest.skip("the emulator aborts when the child of a threaded fork starts a thread, as the recorder must")
+    assert run.returncode == 0 and any(line.startswith("ok") for line in run.stdout.splitlines()), run.stderr
     if exact and case["keeps"]:
         live = json.loads(leakline("live", tmp_path / "trace", "--json"))
         assert kept_by(live, case["keeps"]["function"]) == case["keeps"]["bytes"]

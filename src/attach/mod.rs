@@ -3,6 +3,7 @@
 #[cfg_attr(not(target_arch = "x86_64"), path = "unsupported.rs")]
 mod inject;
 mod shim;
+#[cfg_attr(not(target_arch = "x86_64"), allow(dead_code))]
 mod target;
 mod workspace;
 

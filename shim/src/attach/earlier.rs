@@ -43,7 +43,7 @@ pub fn survey(must_join: bool) {
     FINISHED_AT.store(0, SeqCst);
     MUST_JOIN.fetch_or(must_join, SeqCst);
     // SAFETY: this needs no GIL.
-    if !cpython::api().is_some_and(|api| unsafe { (api.Py_IsInitialized)() } != 0) {
+    if cpython::api().is_none_or(|api| unsafe { (api.Py_IsInitialized)() } == 0) {
         finish();
     } else if !IS_WAITING.swap(true, SeqCst) && !worker::spawn(wait_for_gil, std::ptr::null_mut()) {
         IS_WAITING.store(false, SeqCst);

@@ -17,7 +17,7 @@ impl ForkChild {
 /// Why state starts over.
 #[derive(Clone, Copy)]
 pub enum Afresh<'a> {
-    InChild(&'a ForkChild),
+    InChild(#[allow(dead_code)] &'a ForkChild),
     /// The process is attached to again, and its other threads run on.
     BetweenRecordings,
 }

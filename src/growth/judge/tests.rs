@@ -39,7 +39,11 @@ fn between(rng: &mut Rng, low: f64, high: f64) -> f64 {
 }
 
 fn running(steps: usize, mut next: impl FnMut(usize, f64) -> f64) -> Levels {
-    (0..steps).scan(0.0, |level, step| Some(*level = next(step, *level)).map(|()| *level)).collect()
+    let advance = |level: &mut f64, step| {
+        *level = next(step, *level);
+        Some(*level)
+    };
+    (0..steps).scan(0.0, advance).collect()
 }
 
 fn jumps(steps: usize, at: &[(f64, f64)]) -> Levels {
