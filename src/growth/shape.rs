@@ -105,7 +105,7 @@ mod tests {
     fn look_alikes_are_not() {
         assert_eq!(shape_of(|_| 5e6), Shape::Flat);
         assert_eq!(shape_of(|x| if x < 70.0 { 1e6 } else { 9e6 }), Shape::OneTime { at: 70.0 });
-        assert_eq!(shape_of(|x| 1e6 * x.min(50.0)), Shape::LevelsOff { at: 49.0 });
+        assert_eq!(shape_of(|x| 1e6 * x.min(50.0)), Shape::LevelsOff { at: 50.0 });
         assert!(matches!(shape_of(|x| 1e9 * (1.0 - (-x / 25.0).exp())), Shape::LevelsOff { .. }));
         assert!(matches!(shape_of(|x| 1e6 * (x % 50.0)), Shape::Sawtooth { .. }));
         for seed in 1..200 {

@@ -135,6 +135,7 @@ fn growing(report: &Report) -> Vec<Line<'static>> {
         let scope = group.scope.as_ref().map(|scope| format!("  ({scope})")).unwrap_or_default();
         lines.push(detail(&format!("{} of {} so far{scope}", size(group.live_bytes), group.space)));
         lines.extend(group.holders.first().map(|holder| detail(&format!("held by {}", words::holder(holder)))));
+        lines.extend(group.holders.first().and_then(words::kept_at).map(|line| detail(&format!("kept at {line}"))));
     }
     for group in report.not_leaks.iter().take(LEAKS_SHOWN) {
         let finding = &report.findings[group.findings[0]];
