@@ -73,7 +73,8 @@ def test_a_leak_has_its_line_its_holder_and_what_came_before(leakline, gpu, devi
     assert near(before["bytes"], holder["earlier_bytes"] + 8 * MIB, 0.15)
     for sums in process["devices"]:
         assert near(sums["tensor_bytes"], holder["container"]["length"] * 64 * KIB + 8 * MIB, 0.02)
-        assert near(sums["context_bytes"], 300 * MIB, 0.01), "the stand-in's context is all that is left"
+        # The stand-in's context is all that is left, and it makes none for a program that only maps memory.
+        assert abs(sums["context_bytes"] - (0 if allocator else 300 * MIB)) < 3 * MIB
 
 
 @pytest.mark.parametrize("device", ["plain", "cpu"])

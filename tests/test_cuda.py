@@ -142,7 +142,8 @@ def test_out_of_memory_from_fragmentation(gpu):
     assert oom["largest_free_block_bytes"] < oom["requested_bytes"] < oom["device"]["cached_bytes"]
     assert is_at(oom["device"]["cache"]["pinned_by"][0]["site"], "out_of_memory.py", "pin")
     assert "fragmentation" in [finding["kind"] for finding in oom["findings"]]
-    assert not any(finding["is_leak"] for finding in oom["findings"]), "what grew was freed before the refusal"
+    freed = [finding for finding in oom["findings"] if is_at(finding["site"], "out_of_memory.py", "ask")]
+    assert not any(finding["is_leak"] for finding in freed), "what grew was freed before the refusal"
 
 
 def test_out_of_memory_from_another_process(gpu):

@@ -141,6 +141,11 @@ def test_a_deleted_trace_folder(leakline):
     assert (process.returncode, stdout) == (0, "400\n") and says_once_that_it_stopped(stderr)
 
 
+def is_opening_a_pipe(pid):
+    writer = Path(f"/proc/{pid}/task/{thread_named(pid, 'leakline')}")
+    return (writer / "wchan").read_text() in ("wait_for_partner", "fifo_open")
+
+
 def test_a_stalled_disk_holds_nothing_up_and_loses_nothing(leakline):
     with leakline.start(*OBEDIENT) as (process, trace):
         pid = int(process.stdout.readline())
@@ -150,7 +155,9 @@ def test_a_stalled_disk_holds_nothing_up_and_loses_nothing(leakline):
         os.mkfifo(trace / "pipe")
         os.link(file, trace / "saved")
         os.replace(trace / "pipe", file)
-        assert work(process, 1500) == 1600
+        assert work(process, 500) == 600
+        wait_until(lambda: is_opening_a_pipe(pid))
+        assert work(process, 1000) == 1600
         stalled_at = (trace / "saved").stat().st_size
         os.link(file, trace / "pipe")
         os.replace(trace / "saved", file)

@@ -78,6 +78,7 @@ mod tests {
         assert_eq!(rate_of(|x| if x < 118.0 { 1000.0 * x } else { 0.0 }), Some(1000.0), "released at the end");
         assert!(rate_of(|x| 1e6 * (x + 1.0).sqrt()).is_some(), "slows, but never to a stop");
         assert_eq!(rate_of(|x| 1e6 * (x % 20.0) + 1000.0 * x), Some(1000.0), "under a sawtooth");
+        assert_eq!(rate_of(|x| 1e6 * ((x + 3.0) % 20.0) + 1000.0 * x), Some(1000.0), "joined part of the way up");
     }
 
     #[test]

@@ -2,7 +2,7 @@
 
 use super::catalog::{Catalog, PythonFrame};
 use super::survey::{Activity, Position, Process};
-use crate::thresholds::LEAST_STEPS;
+use crate::thresholds::{ALIKE, LEAST_STEPS};
 use leakline_trace::origin::Origin;
 use leakline_trace::{CodeId, Frame, LoopStatement, NodeId, Turns};
 use rustc_hash::FxHashSet;
@@ -151,7 +151,7 @@ pub fn of(process: &Process) -> Vec<Loop> {
     }
     let mut loops: Vec<Loop> = loops
         .into_values()
-        .filter_map(|heads| by_handler(catalog, &heads).or_else(|| by_iterator_or_order(heads)))
+        .filter_map(|heads| by_handler(catalog, &heads).or_else(|| by_iterator_or_order(process, heads)))
         .collect();
     loops.sort_by_key(|found| (found.depth, std::cmp::Reverse(found.lines()), found.head));
     loops.truncate(MAX_LOOPS);
@@ -200,16 +200,21 @@ fn by_handler(catalog: &Catalog, heads: &[Head]) -> Option<Loop> {
     fewest.into_values().max_by_key(|found| found.count)
 }
 
-/// An iterator never overcounts, but misses the turns before its first reading and after its last.
-fn by_iterator_or_order(heads: Vec<Head>) -> Option<Loop> {
+/// An iterator never overcounts, but misses the turns before its first reading and after its last. If it is
+/// seldom read, it is too coarse a clock to cut windows by.
+fn by_iterator_or_order(process: &Process, heads: Vec<Head>) -> Option<Loop> {
     let (read, ordered): (Vec<_>, Vec<_>) = heads.into_iter().partition(|head| head.reads_iterator);
     let Some(read) = read.into_iter().next() else { return choose_head(ordered) };
     let least = read.found.count;
     let is_own_frame = |found: &Loop| found.head == found.owner && !found.counts_repeats;
     let span = |found: &Loop| found.activity.end.time.saturating_sub(found.activity.start.time);
+    let readings = |found: &Loop| process.loop_readings.get(&found.head).map_or(&[][..], Vec::as_slice);
     let is_better = |found: &Loop| {
+        let then = readings(found).iter().rfind(|reading| reading.0 <= read.found.activity.end.checkpoint);
+        let agrees = then.is_some_and(|reading| count(reading.1, found.counts_repeats) <= least + least / 4);
+        let is_finer = readings(found).len() as f64 > readings(&read.found).len() as f64 * ALIKE;
         let outlasts = span(found) / 4 * 3 > span(&read.found);
-        found.count >= least && (found.count - least <= least / 4 || is_own_frame(found) || outlasts)
+        found.count >= least && (agrees || is_own_frame(found) || outlasts || is_finer)
     };
     choose_head(ordered).filter(is_better).or(Some(read.found))
 }

@@ -68,6 +68,8 @@ pub struct Process {
     held_up: Nanos,
     /// The last checkpoint before which each stack had allocated.
     pub(crate) last_active: FxHashMap<StackId, u64>,
+    /// For each head of a loop, every new count and the checkpoint before it.
+    pub(crate) loop_readings: FxHashMap<NodeId, Vec<(u64, Turns)>>,
     pub(crate) keepers: super::keepers::Keepers,
     /// The last checkpoint before any `nn.Module` was called.
     pub(crate) first_model_call: Option<u64>,
@@ -117,6 +119,7 @@ impl Process {
             busy: BusyClock::default(),
             held_up: 0,
             last_active: FxHashMap::default(),
+            loop_readings: FxHashMap::default(),
             keepers: Default::default(),
             first_model_call: None,
             mapping_devices: Vec::new(),
@@ -200,10 +203,11 @@ impl Process {
         let imports = |row: &Row| row.balance.bytes > row.floor && self.catalog.is_import(row.account.stack);
         let is_importing = checkpoint.rows.iter().any(imports);
         let nanos = (time - previous.time).saturating_sub(std::mem::take(&mut self.held_up));
-        self.busy.checkpoint(Interval { nanos, allocations: work - previous.work, is_importing });
+        self.busy.checkpoint(Interval { end: time, nanos, allocations: work - previous.work, is_importing });
         self.steps.advance(Turns { visits: checkpoint.steps, repeats: 0 }, previous);
         for (node, turns) in checkpoint.turns {
             self.loops.entry(node).and_modify(|(_, activity)| activity.advance(turns, previous));
+            self.loop_readings.entry(node).or_default().push((previous.checkpoint, turns));
         }
         for (space, level) in checkpoint.levels {
             let summary = self.spaces.entry(space).or_default();

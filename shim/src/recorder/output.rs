@@ -52,7 +52,8 @@ impl Output {
 
     fn open(&self, extension: &str, create: bool) -> io::Result<File> {
         let mut options = OpenOptions::new();
-        options.read(true).write(true).create_new(create).append(extension == PROCESS_EXTENSION);
+        let is_mapped = extension != PROCESS_EXTENSION;
+        options.read(is_mapped).write(true).create_new(create).append(!is_mapped);
         let file = options.mode(0o600).custom_flags(libc::O_NOFOLLOW).open(self.path(extension))?;
         if create {
             // The program's umask may have taken the owner's own rights away. Some file systems have none to set.

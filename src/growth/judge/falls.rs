@@ -37,7 +37,8 @@ impl Falls {
                 (count, bottom) = (count + 1, run[run.len() - 1] + 1);
                 longest = longest.max(windows[bottom].x - windows[run[0]].x);
             } else {
-                bottoms.push(floors().fold(f64::INFINITY, f64::min));
+                // A series may begin part of the way up a tooth, which is no bottom.
+                bottoms.extend((run[0] > 0).then(|| floors().fold(f64::INFINITY, f64::min)));
                 drift = drift.max(deepest(floors()));
             }
         }

@@ -66,7 +66,8 @@ impl<'a> Audit<'a> {
             stretch.nest.is_some_and(|nest| stacks.iter().any(|&stack| nest.contains(catalog, stack)))
         };
         let mut stretches = Vec::from_iter(self.stretches().filter(lies_in));
-        if stretches.is_empty() {
+        let is_borrowed = stretches.is_empty();
+        if is_borrowed {
             stretches.push(self.main());
         }
         let mut cases = Vec::from_iter(stretches.iter().map(|&stretch| self.case_over(stretch, key)));
@@ -77,7 +78,8 @@ impl<'a> Audit<'a> {
                     && stretch.edges(key).highest > 0.0
                     && facts.last_rise > stretch.series.phase.start.checkpoint + 1
         };
-        if !stretches.iter().any(covers) {
+        // Another loop's clock may have seen only a part of the rises.
+        if !stretches.iter().any(covers) || is_borrowed && cases[0].standing == Standing::Undecided {
             cases.push(whole);
         }
         // What falls back between epochs is not growing in one of them.
