@@ -44,6 +44,9 @@ pub(crate) struct Edges {
     /// The fewest blocks in the first window and in the last.
     pub first_count: u64,
     pub last_count: u64,
+    /// The blocks that are no samples, as the first window opened and at most as any did.
+    pub first_exact_count: u64,
+    pub most_exact_count: u64,
     /// The most bytes at a checkpoint: from the last window to just past the phase, and ever.
     pub closing: f64,
     pub highest: f64,
@@ -99,6 +102,7 @@ pub struct SiteFacts {
     pub at_refusal: Option<Bytes>,
     floor: Bytes,
     exact_floor: Bytes,
+    exact_count: u64,
     /// The account whose floor has risen most, and by how much.
     pub main: Option<(Account, Bytes)>,
     /// The stack whose floor rose last.
@@ -236,6 +240,9 @@ impl Growth {
             let exact = |balance: Balance, floor| if balance.variance == 0 { floor } else { 0 };
             facts.exact_floor =
                 facts.exact_floor.saturating_sub(exact(balance, floor)).saturating_add(exact(row.balance, row.floor));
+            let exact_count = |balance: Balance| exact(balance, balance.count);
+            facts.exact_count =
+                facts.exact_count.saturating_sub(exact_count(balance)).saturating_add(exact_count(row.balance));
             let climb = self.climbs.entry(row.account).or_default();
             if row.floor > climb.highest {
                 let (last, sampled) = (self.state.checkpoints, row.balance.variance > 0);
@@ -364,7 +371,10 @@ impl PhaseSeries {
             let bytes = facts.last.bytes as f64;
             *edges =
                 Edges { last_count: facts.last.count, closing: bytes, highest: edges.highest.max(bytes), ..*edges };
-            edges.first_count = if self.windows.len() == 1 { facts.last.count } else { edges.first_count };
+            edges.most_exact_count = edges.most_exact_count.max(facts.exact_count);
+            if self.windows.len() == 1 {
+                (edges.first_count, edges.first_exact_count) = (facts.last.count, facts.exact_count);
+            }
         }
     }
 

@@ -58,6 +58,7 @@ pub(crate) fn of(process: &Process) -> Vec<Nest> {
     let candidates = outermost(catalog, &all).into_iter().map(candidate);
     let candidates = Vec::from_iter(candidates.filter(|each| is_counted_to_its_end(process, each.step)));
     let mut kept = Vec::from_iter(candidates.iter().filter(|each| !is_set_up(process, each, &candidates)));
+    kept.retain(|each| !is_too_coarse(process, each.step));
     kept.sort_by(|a, b| b.weight.total_cmp(&a.weight).then(a.step.head.cmp(&b.step.head)));
     let heaviest = kept.first().map_or(0.0, |main| main.weight);
     let nests = kept.iter().enumerate().flat_map(|(index, each)| {
@@ -69,6 +70,13 @@ pub(crate) fn of(process: &Process) -> Vec<Nest> {
         })
     });
     nests.take(MAX_NESTS).collect()
+}
+
+/// A count that was read only a few times gives too few windows to judge by. Time then gives more.
+fn is_too_coarse(process: &Process, step: &Loop) -> bool {
+    let readings = process.loop_readings.get(&step.head).map_or(0, Vec::len) as u64;
+    let checkpoints = step.activity.end.checkpoint - step.activity.start.checkpoint;
+    readings < LEAST_STEPS && step.count > readings * FAR as u64 && checkpoints as f64 > readings as f64 * ALIKE
 }
 
 /// A count that stops while the loop goes on allocating would cut its growth short.

@@ -3,6 +3,7 @@
 
 use super::stack::table::{self, CODES, NODES};
 use crate::cpython::{self, iterators};
+use crate::state::countdown::LARGE;
 use crate::state::event::{Event, Kind, Precision};
 use crate::state::lane::Lane;
 use leakline_trace::{Frame, NodeId, Pool, StackId};
@@ -13,7 +14,8 @@ const THINNING: u32 = 128;
 /// One operator makes a few tensors, and one call into torch any number.
 const TENSORS_OF_A_CALL: u32 = 8;
 
-/// Whether an allocation is a reason to read the iterators: a sample, or one of a run from one statement.
+/// Whether an allocation is a reason to read the iterators: a sample, a large block, or one of a run from one
+/// statement.
 #[inline(always)]
 pub fn is_due(lane: &Lane, event: &Event) -> bool {
     if event.precision != Precision::EXACT {
@@ -22,7 +24,11 @@ pub fn is_due(lane: &Lane, event: &Event) -> bool {
     let (leaf, (last, run)) = (table::stack(event.stack).python, lane.owner.0.repeated.get());
     let run = if leaf == last { run.saturating_add(1) } else { 0 };
     lane.owner.0.repeated.set((leaf, run));
-    let is_run = if event.pool == Pool::Heap { run > 0 } else { run >= TENSORS_OF_A_CALL && is_users(leaf) };
+    let is_run = if event.pool == Pool::Heap {
+        run > 0 || event.size >= LARGE as u64
+    } else {
+        run >= TENSORS_OF_A_CALL && is_users(leaf)
+    };
     is_run && run.is_multiple_of((run / THINNING).max(1).next_power_of_two())
 }
 

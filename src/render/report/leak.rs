@@ -94,6 +94,10 @@ fn frees(group: &Group) -> Option<String> {
     let shares = others.iter().find(|other| other.frees_bytes.is_some_and(|own| own < other.bytes / 2));
     Some(match shares {
         _ if frees >= group.live_bytes / 10 * 9 => format!("{verb} {name} {about} all of it"),
+        // Small objects that were not sampled have no holder, though the container may be theirs.
+        _ if frees >= holder.bytes / 2 && group.space == "heap" => {
+            format!("{verb} {name} {about} {} or more", size(frees))
+        }
         _ if frees >= holder.bytes / 2 => format!("{verb} {name} {about} {}", size(frees)),
         Some(other) => format!("{name} and {} must both go: each keeps it alive", words::shorten(other.kept_in(), 60)),
         None => format!("{verb} {name} frees only {}: something else holds the rest too", size(frees)),

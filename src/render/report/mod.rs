@@ -218,6 +218,11 @@ fn footer(page: &mut Page, report: &Report) {
             }
         }
     }
+    let is_subject = |dead: &&ProcessReport| subject(report).is_some_and(|own| std::ptr::eq(own, *dead));
+    if let Some(dead) = report.casualty().filter(|dead| dead.oom.is_none() && !is_subject(dead)) {
+        let ending = dead.crash.as_deref().unwrap_or(&dead.ended);
+        row("died", &format!("{}, of {ending}, after {}", words::process(&dead.identity), duration(dead.seconds)));
+    }
     let survived = report.processes.iter().fold(0, |sum, process| process.survived_ooms.saturating_add(sum));
     if survived > 0 {
         row("survived", &format!("{} out of memory (see --at oom:1)", plural(survived, "time")));

@@ -4,7 +4,7 @@ use super::{Audit, Stretch};
 use crate::growth::judge::{Course, Doubt, Floors, Judgement, Pace, judge};
 use crate::growth::series::{Edges, Point, SiteKey, Subject};
 use crate::report::oom::Death;
-use crate::thresholds::{FAR, FEW, LEAST_SECONDS, LEAST_STEPS, STEADY};
+use crate::thresholds::{FAR, FEW, LEAST_SECONDS, LEAST_STEPS, MANY, STEADY, WINDOWS};
 use leakline_trace::StackId;
 
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
@@ -66,20 +66,28 @@ impl<'a> Audit<'a> {
             stretch.nest.is_some_and(|nest| stacks.iter().any(|&stack| nest.contains(catalog, stack)))
         };
         let mut stretches = Vec::from_iter(self.stretches().filter(lies_in));
-        let is_borrowed = stretches.is_empty();
-        if is_borrowed {
+        if stretches.is_empty() {
             stretches.push(self.main());
         }
         let mut cases = Vec::from_iter(stretches.iter().map(|&stretch| self.case_over(stretch, key)));
         let whole = self.case_over(self.whole_run(), key);
+        let is_coarse = |stretch: &Stretch| {
+            stretch
+                .series
+                .steps()
+                .is_some_and(|steps| stretch.series.windows.len() as f64 * FAR < steps.min(WINDOWS) as f64)
+        };
         let covers = |stretch: &Stretch| {
             stretch.nest.is_none_or(|nest| nest.step_contains(catalog, facts.latest))
                 || stretch.edges(key).highest >= whole.judgement.reached
                     && stretch.edges(key).highest > 0.0
                     && facts.last_rise > stretch.series.phase.start.checkpoint + 1
         };
-        // Another loop's clock may have seen only a part of the rises.
-        if !stretches.iter().any(covers) || is_borrowed && cases[0].standing == Standing::Undecided {
+        // A clock that stalled, or is another loop's, makes a few rises of many.
+        let time_tells_more = matches!(cases[0].judgement.course, Course::Unclear { .. })
+            && whole.standing == Standing::Leak
+            && whole.judgement.pace().is_some_and(|pace| pace.rises >= MANY);
+        if !stretches.iter().any(|stretch| covers(stretch) && !is_coarse(stretch)) || time_tells_more {
             cases.push(whole);
         }
         // What falls back between epochs is not growing in one of them.

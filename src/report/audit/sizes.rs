@@ -64,9 +64,12 @@ impl Audit<'_> {
         let is_foreign = || !is_python && space == Space::Heap && site.is_none_or(|key| !self.sites.is_readable(key.1));
         // Little a step is excused as a history of numbers. Large blocks, each kept by one step of many, are not that.
         let keeps_large_blocks = || {
-            let gained =
-                site.map(|key| stretch.edges(key)).map(|edges| edges.last_count.saturating_sub(edges.first_count));
-            gained.is_some_and(|blocks| blocks >= MANY as u64 && grown / blocks as f64 >= LARGE_BLOCK)
+            site.is_some_and(|key| {
+                let edges = stretch.edges(key);
+                let bytes = stretch.points(key).iter().map(|point| point.exact).fold(0.0, f64::max);
+                edges.most_exact_count - edges.first_exact_count >= MANY as u64
+                    && bytes >= (edges.most_exact_count as f64 * LARGE_BLOCK).max(grown / 2.0)
+            })
         };
         match (self.max_growth, per_step) {
             _ if !self.shows_rates(stretch) => grown.max(judgement.growth) >= LEAK_IN_ALL,
