@@ -108,6 +108,8 @@ mod tests {
         assert_eq!(shape_of(|x| if x < 70.0 { 1e6 } else { 9e6 }), Shape::OneTime { at: 70.0 });
         assert_eq!(shape_of(|x| 1e6 * x.min(50.0)), Shape::LevelsOff { at: 50.0 });
         assert!(matches!(shape_of(|x| 1e9 * (1.0 - (-x / 25.0).exp())), Shape::LevelsOff { .. }));
+        let dips_once = |x: f64| 1e6 * if x == 10.0 { 8.0 } else { x.min(40.0) };
+        assert!(matches!(shape_of(dips_once), Shape::LevelsOff { .. }));
         assert!(matches!(shape_of(|x| 1e6 * (x % 50.0)), Shape::Sawtooth { .. }));
         for seed in 1..200 {
             let noise = |x: f64| ((x * 12.9898 + f64::from(seed) * 78.233).sin() * 43758.5453).fract().abs();

@@ -158,7 +158,10 @@ fn despite_falls(floors: Floors, lasting: &[Point], falls: &Falls) -> Course {
         _ if falls.depth < 2.0 * SIGNIFICANCE * last.variance.sqrt() && gained < falls.depth => Course::Faint,
         // The more teeth have fallen, the further the next may outgrow them.
         _ if last.floor - falls.top > falls.depth * falls.count as f64 / FAR => {
-            Course::Unclear { doubt: Doubt::NewHigh, bytes: last.floor - falls.top, at: end }
+            match of_lasting(floors, lasting, falls.wander) {
+                stopped @ (Course::Jumped { .. } | Course::LevelledOff { .. }) => stopped,
+                _ => Course::Unclear { doubt: Doubt::NewHigh, bytes: last.floor - falls.top, at: end },
+            }
         }
         course @ Course::Unclear { doubt: Doubt::FewRises(2..), .. } if falls.wander == 0.0 => course,
         course @ (Course::Jumped { .. } | Course::LevelledOff { .. }) if gained > falls.depth => course,
