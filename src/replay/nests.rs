@@ -94,7 +94,10 @@ fn is_users(catalog: &Catalog, node: NodeId) -> bool {
 fn may_be_step(catalog: &Catalog, found: &Loop) -> bool {
     match found.role {
         Role::Internal => false,
-        Role::Server => found.calls_model || loops::handler(catalog, found.head).is_some(),
+        // A handler is counted only where it allocates, so a low count may be that of its rare branch.
+        Role::Server => {
+            found.calls_model || found.count >= LEAST_STEPS && loops::handler(catalog, found.head).is_some()
+        }
         Role::Ordinary | Role::Implicit => true,
     }
 }

@@ -1,6 +1,7 @@
 //! A library such as JAX or Arrow keeps its memory where no census can see it. The holder is then inferred:
 //! a container whose number of that library's objects rises in step with the bytes.
 
+use super::holder::Cause;
 use super::keeping::Keeping;
 use super::model::{Finding, Holder};
 use crate::growth::blame::Growing;
@@ -39,12 +40,20 @@ pub(super) fn holder(keeping: Keeping, finding: &Finding, growing: &Growing) -> 
         let seen = in_step(kept, growing).filter(|seen| seen.length() >= FEW as u64)?;
         Some((kept, seen, wraps, path))
     });
-    let (kept, seen, wraps, path) = candidates.max_by_key(|(kept, seen, ..)| {
-        (seen.length() > kept.sightings[0].length(), seen.wrappers, std::cmp::Reverse(kept.path.len()))
+    // Of two names that are equally near, the first is where it was defined, and the other an alias.
+    let (kept, seen, wraps, path) = candidates.rev().max_by_key(|(kept, seen, ..)| {
+        (
+            seen.length() > kept.sightings[0].length(),
+            seen.wrappers,
+            std::cmp::Reverse(kept.path.split(['.', '[']).count()),
+        )
     })?;
     let bytes = (growing.floor_at(seen.time) as u64).min(finding.live_bytes);
     let mut holder = Holder::from(Holding { path: path.clone(), bytes, count: seen.wrappers, ..Holding::default() });
     keeping.complete(&mut holder, kept, seen.time);
+    if holder.container.as_ref().is_some_and(|container| container.kind == "lru_cache") {
+        holder.cause = Cause::Cache;
+    }
     (holder.frees_bytes, holder.inferred_from) = (Some(bytes), Some(wraps.class.clone()));
     Some((holder, seen.time))
 }
