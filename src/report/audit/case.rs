@@ -4,7 +4,7 @@ use super::{Audit, Stretch};
 use crate::growth::judge::{Course, Doubt, Floors, Judgement, Pace, judge};
 use crate::growth::series::{Edges, Point, SiteKey, Subject};
 use crate::report::oom::Death;
-use crate::thresholds::{FAR, FEW, LEAST_SECONDS, LEAST_STEPS, MANY, STEADY, WINDOWS};
+use crate::thresholds::{FAR, FEW, LEAST_SECONDS, LEAST_STEPS, MANY, SLOWED, STEADY, WINDOWS};
 use leakline_trace::StackId;
 
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
@@ -108,8 +108,9 @@ impl<'a> Audit<'a> {
             Course::Rising(pace) if pace.rises <= FEW + 1 && !accumulates => {
                 Course::Unclear { doubt: Doubt::FewRises(pace.rises), bytes: growth, at: until }
             }
-            Course::Unclear { doubt: Doubt::FewRises(rises @ FEW..), .. }
-                if accumulates && self.fills_container(key) =>
+            // Not if they are the last stragglers into a cache that has all but filled.
+            Course::Unclear { doubt: Doubt::FewRises(rises @ FEW..), bytes, .. }
+                if accumulates && bytes >= growth * SLOWED && self.fills_container(key) =>
             {
                 let (length, seconds) = (stretch.series.length(), stretch.series.seconds());
                 let (rate, per_second) = (reached / length.max(1e-9), reached / seconds.max(1e-9));
