@@ -10,6 +10,7 @@ import statistics
 import subprocess
 import sys
 import tempfile
+import time
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -156,6 +157,32 @@ def short_commands(bench: Bench) -> None:
     print(f"  {'leakline':24}{spread(ratios, '.2f')} × the processor time, {rounds[0][1][2]} files", flush=True)
 
 
+def while_running(bench: Bench, job: Command, script: str) -> tuple[float, str]:
+    """The seconds that a script takes, given leakline, Python and the job's id, and what the job prints."""
+    with subprocess.Popen(job, stdin=subprocess.PIPE, stdout=subprocess.PIPE, text=True) as running:
+        assert running.stdout and running.stdout.readline()
+        start = time.monotonic()
+        alone(bench, ["sh", "-ec", script, bench.leakline, sys.executable, str(running.pid)])
+        return time.monotonic() - start, running.communicate()[0]
+
+
+def attaching(bench: Bench) -> None:
+    gaps, census = bench.scratch / "gaps", '"$0" attach "$2" --for 0'
+    subprocess.run(["cc", "-O2", HERE / "gaps.c", "-o", gaps], check=True)
+    stops = [float(while_running(bench, [str(gaps)], census)[1]) for _ in range(bench.rounds)]
+    print(f"attaching\n  {'stopped for':24}{spread(stops, '.1f')} ms")
+    scripts = {"leakline --for 0": census, "leakline --for 2s": '"$0" attach "$2" --for 2s'}
+    scripts["leakline"] = '"$0" attach "$2"'
+    if bench.peers:
+        scripts["memray, 2 s"] = (
+            '"$1" -m memray attach "$2" -o m.bin --duration 2; sleep 2; "$1" -m memray flamegraph --leaks m.bin'
+        )
+    job = [sys.executable, str(HERE.parent / "tests/programs/long_job.py"), "cpu", "leak"]
+    for name, script in scripts.items():
+        seconds = [while_running(bench, job, script)[0] for _ in range(min(bench.rounds, 3))]
+        print(f"  {name:24}{spread(seconds, '.1f')} s to an answer", flush=True)
+
+
 def cuda_tensors(bench: Bench) -> None:
     count = 500_000
     command = python("cuda_tensors", str(count))
@@ -209,6 +236,7 @@ MEASURES: dict[str, Callable[[Bench], None]] = {
     "scaling": scaling,
     "pauses": pauses,
     "short_commands": short_commands,
+    "attach": attaching,
     "cuda": cuda_tensors,
     "import": start_up,
     "analysis": analysis,

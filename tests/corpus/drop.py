@@ -15,7 +15,7 @@ import score
 # Runs the program untraced. As the keeper's function or module ends, it empties the keeper or sets it to None.
 DROPPER = """
 import gc, json, re, runpy, sys, torch
-program, function, path, is_container = sys.argv[1:]
+program, function, path, method = sys.argv[1:]
 freed = [None]
 
 def drop(frame):
@@ -23,7 +23,7 @@ def drop(frame):
     gc.collect()
     before = torch.cuda.memory_allocated()
     outer, _, inner = path.rpartition("[*]")
-    action = f"item{inner}.clear()" if is_container == "True" else f"item{inner} = None"
+    action = f"item{inner}.{method}()" if method else f"item{inner} = None"
     code = f"for item in getattr({outer}, 'values', lambda: {outer})(): {action}" if outer else action[4:]
     exec(code, frame.f_globals, names)
     return before
@@ -61,7 +61,8 @@ def main() -> int:
         if not place or holders[0]["frees_bytes"] is None:
             print(f"{name:24} no expression reaches {holders[0]['path'] if holders else 'a holder'}", flush=True)
             continue
-        arguments = [str(program), place[1] or "<module>", place[2], str(holders[0]["container"] is not None)]
+        method = {None: "", "lru_cache": "cache_clear"}.get((holders[0]["container"] or {}).get("kind"), "clear")
+        arguments = [str(program), place[1] or "<module>", place[2], method]
         done = subprocess.run([python, "-c", DROPPER, *arguments], capture_output=True, text=True, check=True)
         said, freed = holders[0]["frees_bytes"], json.loads(done.stdout.splitlines()[-1])
         shares.append(abs(said - freed) / max(freed, said, 1))

@@ -100,6 +100,9 @@ fn frees(group: &Group) -> Option<String> {
         }
         _ if frees >= holder.bytes / 2 => format!("{verb} {name} {about} {}", size(frees)),
         Some(other) => format!("{name} and {} must both go: each keeps it alive", words::shorten(other.kept_in(), 60)),
+        None if holder.cause == Cause::AutogradGraph => {
+            format!("{verb} {name} is not enough while a result computed from it is alive: that keeps its graph too")
+        }
         None => format!("{verb} {name} frees only {}: something else holds the rest too", size(frees)),
     })
 }
