@@ -1,4 +1,4 @@
-"""roles.py LEAKLINE: sets leakline's roles beside torch's own counts and MemTracker's, in MiB, just before a backward().
+"""roles.py LEAKLINE: sets leakline's roles beside torch's own counts and MemTracker's, in MiB, before a backward().
 
 It needs the environment of scripts/real-software. Exit 1 if leakline is more than 2% off torch's count.
 """

@@ -8,8 +8,9 @@ use leakline_trace::{Account, Checkpoint, Ending, HostGauge, Nanos, Reason, Reco
 use std::collections::BTreeMap;
 use std::sync::atomic::Ordering::Relaxed;
 
-/// How long a checkpoint that is due by time waits for the loop to come round.
+/// How long a checkpoint that is due by time waits for the loop to come round, and at most what part of the run.
 const WAIT_FOR_TURN: Nanos = 2 * SECOND;
+const WAIT_PART: u64 = 16;
 const SUMMARY_EVERY: Nanos = 60 * SECOND;
 /// Marks before this many always come with every live block.
 const COMPLETE_MARKS: u64 = 8;
@@ -213,7 +214,8 @@ impl Recorder {
         let changed = self.events != schedule.events_at_last || self.ledger.accounts.has_changes();
         let stale = now - schedule.last > (now / 32).clamp(200 * MILLISECOND, 10 * SECOND);
         schedule.wanted = (changed || stale) && self.journal.budget.has(0.5);
-        let looping = schedule.last_turn.is_some_and(|turn| now < turn.min(schedule.last) + WAIT_FOR_TURN);
+        let wait = (now / WAIT_PART).min(WAIT_FOR_TURN);
+        let looping = schedule.last_turn.is_some_and(|turn| now < turn.min(schedule.last) + wait);
         if schedule.paused_until.take().is_some() || schedule.wanted && !looping {
             self.checkpoint(Reason::Tick, false);
         }
