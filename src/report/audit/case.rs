@@ -83,8 +83,9 @@ impl<'a> Audit<'a> {
                     && stretch.edges(key).highest > 0.0
                     && facts.last_rise > stretch.series.phase.start.checkpoint + 1
         };
-        // A clock that stalled, or is another loop's, makes a few rises of many.
-        let time_tells_more = matches!(cases[0].judgement.course, Course::Unclear { .. })
+        // A clock that stalled, or is another loop's, makes a few rises of many. One that began late misses most.
+        let missed_most = cases.iter().all(|case| case.judgement.growth < whole.judgement.growth / 2.0);
+        let time_tells_more = (missed_most || matches!(cases[0].judgement.course, Course::Unclear { .. }))
             && whole.standing == Standing::Leak
             && whole.judgement.pace().is_some_and(|pace| pace.rises >= MANY);
         if !stretches.iter().any(|stretch| covers(stretch) && !is_coarse(stretch)) || time_tells_more {
