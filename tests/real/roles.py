@@ -78,7 +78,9 @@ def output(*command):
 def counted(kind, observer, leakline):
     command = [sys.executable, __file__, kind, observer]
     if observer != "leakline":
-        return json.loads(next(line for line in output(*command).splitlines() if line.startswith('{"')))
+        printed = subprocess.run(command, check=observer == "torch", capture_output=True, text=True).stdout
+        # MemTracker raises on frozen weights.
+        return next((json.loads(line) for line in printed.splitlines() if line.startswith('{"')), None)
     with tempfile.TemporaryDirectory() as trace:
         output(leakline, "run", "--quiet", "-o", trace, "--", *command)
         processes = json.loads(output(leakline, "peak", trace, "--at", "saved", "--json"))["processes"]
@@ -92,7 +94,8 @@ def compare(leakline):
         counts = [counted(kind, observer, leakline) for observer in ("torch", "leakline", "MemTracker")]
         for role in ROLES:
             agrees &= abs(counts[1][role] - counts[0][role]) <= counts[0][role] / 50
-            print(f"| {kind} | {role} |", " | ".join(f"{each[role] / 2**20:.1f}" for each in counts), "|", flush=True)
+            cells = [f"{each[role] / 2**20:.1f}" if each else "fails" for each in counts]
+            print(f"| {kind} | {role} | {' | '.join(cells)} |", flush=True)
     return agrees
 
 

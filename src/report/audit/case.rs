@@ -4,7 +4,7 @@ use super::{Audit, Stretch};
 use crate::growth::judge::{Course, Doubt, Floors, Judgement, Pace, judge};
 use crate::growth::series::{Edges, Point, SiteKey, Subject};
 use crate::report::oom::Death;
-use crate::thresholds::{FAR, FEW, LEAST_SECONDS, LEAST_STEPS, MANY, SLOWED, STEADY, WINDOWS};
+use crate::thresholds::{FAR, FEW, LEAK_IN_ALL, LEAST_SECONDS, LEAST_STEPS, MANY, SLOWED, STEADY, WINDOWS};
 use leakline_trace::StackId;
 
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
@@ -84,10 +84,15 @@ impl<'a> Audit<'a> {
                     && facts.last_rise > stretch.series.phase.start.checkpoint + 1
         };
         // A clock that stalled, or is another loop's, makes a few rises of many. One that began late misses most.
-        let missed_most = cases.iter().all(|case| case.judgement.growth < whole.judgement.growth / 2.0);
+        let missed_most = cases.iter().all(|case| {
+            case.stretch.nest.is_some_and(|nest| nest.is_incidental)
+                && case.judgement.growth < whole.judgement.growth / 2.0
+        });
         let time_tells_more = (missed_most || matches!(cases[0].judgement.course, Course::Unclear { .. }))
             && whole.standing == Standing::Leak
-            && whole.judgement.pace().is_some_and(|pace| pace.rises >= MANY);
+            && whole.judgement.pace().is_some_and(|pace| {
+                pace.rises >= MANY && pace.rate * (whole.judgement.until - pace.since) >= LEAK_IN_ALL
+            });
         if !stretches.iter().any(|stretch| covers(stretch) && !is_coarse(stretch)) || time_tells_more {
             cases.push(whole);
         }

@@ -12,3 +12,6 @@ pub const ADDRESS_BITS: u32 = 47;
 /// `R_X86_64_JUMP_SLOT`; and `R_X86_64_GLOB_DAT` and `R_X86_64_64`.
 pub const CALL_RELOCATION: u32 = 7;
 pub const POINTER_RELOCATIONS: [u32; 2] = [6, 1];
+
+/// Whether a large struct passed by value is copied to the stack, so that a wrapper has to declare it.
+pub const PASSES_STRUCTS_ON_STACK: bool = true;

@@ -17,6 +17,9 @@ use std::collections::BTreeMap;
 /// A tensor subclass keeps its data this few references away: in an attribute, a dict or a list.
 const WRAPPED_WITHIN: usize = 5;
 
+/// The most by which an allocator rounds a block up.
+const MOST_PADDING: Bytes = 2 << 20;
+
 /// In the order in which they get to claim a block.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 enum Role {
@@ -34,6 +37,8 @@ struct Survey<'a> {
     roles: Vec<Option<Role>>,
     /// The number of elements of each weight, and the bytes of one.
     weights: FxHashMap<u64, u64>,
+    /// By target, the bytes of each weight in it. A checkpoint that is mapped whole can hold more than weights.
+    weights_within: FxHashMap<u32, FxHashMap<NodeId, Bytes>>,
 }
 
 impl Survey<'_> {
@@ -74,15 +79,29 @@ impl Survey<'_> {
         storages
     }
 
-    /// Gives a parameter and its gradient their roles. Returns its blocks that are new, and whether it is trained.
-    fn parameter(&mut self, parameter: Object) -> (Vec<Owned>, bool) {
+    /// Gives a parameter and its gradient their roles. Returns its blocks that are new, with its part of each, and
+    /// whether it is trained.
+    fn parameter(&mut self, parameter: Object) -> (Vec<(Owned, Bytes)>, bool) {
         let Some(id) = self.graph.find(parameter) else { return (Vec::new(), false) };
         let (tensors, gradients) = self.tensors_in(id);
         let gradients = Vec::from_iter(gradients.into_iter().flat_map(|gradient| self.tensors_in(gradient).0));
         self.assign(&gradients, Role::Gradient);
         let own = tensors.first().map(|&tensor| self.graph.nodes[tensor as usize].address);
-        let storages = self.assign(&tensors, Role::Parameter);
-        let shapes = storages.iter().filter_map(|owned| Some(self.graph.shapes.get(owned.shape?)));
+        let (mut storages, new) = (Vec::new(), self.assign(&tensors, Role::Parameter));
+        for &tensor in &tensors {
+            for owned in self.storages(tensor) {
+                let size = self.graph.targets.all[owned.target as usize].size;
+                let bytes = owned.shape.map_or(size, |shape| self.graph.shapes.get(shape).bytes());
+                let is_first = self.weights_within.entry(owned.target).or_default().insert(tensor, bytes).is_none();
+                let is_listed = storages.iter().any(|(other, _): &(Owned, Bytes)| other.target == owned.target);
+                if size.saturating_sub(bytes) > MOST_PADDING {
+                    storages.extend((is_first && !is_listed).then_some((owned, bytes)));
+                } else if !is_listed && new.iter().any(|other| other.target == owned.target) {
+                    storages.push((owned, size));
+                }
+            }
+        }
+        let shapes = storages.iter().filter_map(|(owned, _)| Some(self.graph.shapes.get(owned.shape?)));
         self.weights.extend(shapes.map(|shape| (shape.elements(), shape.width)));
         (storages, own.is_some_and(|tensor| self.graph.torch.requires_grad(tensor)))
     }
@@ -123,12 +142,17 @@ impl Survey<'_> {
         }
     }
 
+    fn weight_bytes(&self, target: u32, size: Bytes) -> Bytes {
+        let weights = self.weights_within.get(&target).into_iter().flat_map(|weights| weights.values());
+        let used = weights.fold(0, |sum, bytes| bytes.saturating_add(sum));
+        if size.saturating_sub(used) > MOST_PADDING { used } else { size }
+    }
+
     fn shares(&self, layers: &FxHashMap<Object, u32>, peak_times: &[(Space, Nanos)]) -> Vec<Share> {
         let mut shares = BTreeMap::<Account, Share>::new();
         let table = TABLE.lock();
-        for (target, role) in
-            self.graph.targets.all.iter().zip(&self.roles).filter(|(target, _)| target.account.pool.is_tensor())
-        {
+        let targets = self.graph.targets.all.iter().zip(&self.roles).zip(0..);
+        for ((target, role), id) in targets.filter(|((target, _), _)| target.account.pool.is_tensor()) {
             let (account, bytes) = (target.account, target.size);
             let share = shares.entry(account).or_insert_with(|| Share {
                 account,
@@ -143,7 +167,7 @@ impl Survey<'_> {
             });
             (share.bytes, share.count) = (share.bytes + bytes, share.count + 1);
             match role {
-                Some(Role::Parameter) => share.roles.parameters += bytes,
+                Some(Role::Parameter) => share.roles.parameters += self.weight_bytes(id, bytes),
                 Some(Role::Buffer) => share.roles.buffers += bytes,
                 Some(Role::Optimizer) => share.roles.optimizer += bytes,
                 Some(Role::Gradient) => {
@@ -169,7 +193,12 @@ impl Survey<'_> {
 /// None for a program without tensors.
 pub fn describe(graph: &mut Graph, roots: &[Root], occasion: Occasion, peak_times: &[(Space, Nanos)]) -> Option<Model> {
     graph.targets.all.iter().find(|target| target.account.pool.is_tensor())?;
-    let mut survey = Survey { roles: vec![None; graph.targets.all.len()], graph, weights: FxHashMap::default() };
+    let mut survey = Survey {
+        roles: vec![None; graph.targets.all.len()],
+        graph,
+        weights: FxHashMap::default(),
+        weights_within: FxHashMap::default(),
+    };
     let (layers, layer_of) = survey.modules(roots);
     let optimizers = survey.optimizers();
     let batch = survey.saved();

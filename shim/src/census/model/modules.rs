@@ -68,9 +68,8 @@ impl Survey<'_> {
             attribute(self.graph, module, "training", Kind::Atom) == Some(self.graph.api._Py_TrueStruct);
         for (_, parameter) in entries(self.graph, module, "_parameters") {
             let (storages, is_trained) = self.parameter(parameter);
-            for owned in storages {
-                let target = &self.graph.targets.all[owned.target as usize];
-                let (pool, size) = (target.account.pool, target.size);
+            for (owned, size) in storages {
+                let pool = self.graph.targets.all[owned.target as usize].account.pool;
                 let at = layer.weights.iter().position(|weights| weights.pool == pool).unwrap_or_else(|| {
                     layer.weights.push(Weights {
                         pool,

@@ -70,7 +70,7 @@ unsafe extern "C" fn wrapper_with_id<const SLOT: usize>(
 
 /// A function that records around `real`, or `real` itself if it needs no wrapping.
 pub fn wrap(hook: &'static Hook, real: usize) -> usize {
-    if hook.effect == Effect::Connect && cfg!(target_arch = "x86_64") {
+    if hook.effect == Effect::Connect && crate::arch::PASSES_STRUCTS_ON_STACK {
         return wrap_in(&SLOTS_WITH_ID, WRAPPERS_WITH_ID.iter().map(|&wrapper| wrapper as usize), hook, real);
     }
     wrap_in(&SLOTS, WRAPPERS.as_flattened().iter().map(|&wrapper| wrapper as usize), hook, real)
