@@ -233,6 +233,7 @@ def test_sleep_takes_the_memory_from_under_live_tensors(gpu):
     assert (asleep["private_pool_bytes"], awake["private_pool_bytes"]) == (0, 3 * MIB // 2)
     (space,) = (space for space in report["processes"][0]["spaces"] if space["name"] == "cuda:0")
     assert report["verdict"] == "no-leak" and near(space["peak_bytes"], torch["pool"], 0.01), summary(report)
+    assert report["processes"][0]["step_source"] == "for step in range(40):"
     assert [pool["name"] for pool in awake["opaque_pools"]] == ["vLLM's KV cache"]
 
 

@@ -7,8 +7,8 @@ import pytest
 from support import MIB, ROOT
 from support.reports import near
 
-KINDS = ["plain", "resnet", "adapters", "tied", "autocast", "accumulation", "checkpointed", "compiled", "ddp", "fsdp"]
-ON_THE_CPU = {"compiled", "ddp", "fsdp", "adapters", "resnet"}
+ON_THE_CPU = ["resnet", "adapters", "mapped", "compiled", "ddp", "fsdp"]
+KINDS = ["plain", "tied", "autocast", "accumulation", "checkpointed", *ON_THE_CPU]
 REMEDIES = {
     "adam state": "smaller-optimizer",
     "adam temporaries": "smaller-optimizer",

@@ -81,6 +81,10 @@ else:
     model = Language().to(device)
     given = torch.zeros(8, 128, dtype=torch.long, device=device)
     wanted = given.flatten()
+if kind == "mapped":
+    # The weights stay in the file's one mapping, beside a table that the model has no use for.
+    torch.save({"weights": model.state_dict(), "table": torch.zeros(1 << 22)}, "checkpoint.pt")
+    model.load_state_dict(torch.load("checkpoint.pt", mmap=True)["weights"], assign=True)
 wrapped = torch.compile(model, backend="aot_eager") if kind == "compiled" else model
 if kind in ("ddp", "fsdp"):
     torch.distributed.init_process_group(

@@ -30,7 +30,7 @@ static EARLY_BLOCKS: AtomicI32 = AtomicI32::new(16_384);
 
 impl Countdown {
     fn draw(&self, interval: u8) {
-        self.left.set((-random::next(&self.random).ln() * (1u64 << interval) as f64) as usize + 1);
+        self.left.set((-libm::log(random::next(&self.random)) * (1u64 << interval) as f64) as usize + 1);
         self.interval.set(interval);
     }
 

@@ -35,7 +35,7 @@ use leakline_trace::training::{Model, Occasion};
 
 #[derive(Clone, Copy, PartialEq)]
 pub enum Scope {
-    /// The program's modules and running frames.
+    /// The program's modules and running frames, as the interpreter ends.
     Own,
     /// Libraries have a hundred times the objects that the program has, and so may a dataset. They are
     /// searched only if something that grows is not found elsewhere.

@@ -71,8 +71,9 @@ pub unsafe fn for_holders(api: &'static Api, scope: Scope, widened: &mut Option<
         let roots = roots::find(&mut graph, &[Tier::User, Tier::LibraryFrame]);
         expand_long_containers(&mut graph, scope);
         let unowned = graph.unowned_accounts();
-        let look_further = recorder::with(|recorder| recorder.attention.wants_wider_search(&unowned));
-        if graph.partial || scope == Scope::Own || look_further != Some(true) {
+        let end = (scope == Scope::Own).then(clock::now);
+        let look_further = recorder::with(|recorder| recorder.attention.wants_wider_search(&unowned, end));
+        if graph.partial || look_further != Some(true) {
             return Some(conclude(graph, &roots, scope));
         }
         *widened = Some(clock::now());

@@ -33,10 +33,12 @@ pub fn send_plain(event: Event) -> bool {
             lane::leave(thread);
         }
     }
+    // Taken apart, as copying an event that has just been filled in stalls the processor.
+    let Event { kind, pool, address, size, .. } = event;
     phase::is_recording()
         && thread::enter_fast(
             #[inline(always)]
-            move |thread| inside(thread, event),
+            move |thread| inside(thread, Event { size, ..Event::new(kind, pool, address as usize) }),
         )
         .is_some()
 }

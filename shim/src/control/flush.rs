@@ -53,7 +53,11 @@ pub fn start_afresh(why: Afresh) {
 }
 
 pub fn is_due() -> bool {
-    clock::now().abs_diff(FLUSHED_AT.load(Relaxed)) >= FLUSH_EVERY
+    time_until_due() == 0
+}
+
+pub fn time_until_due() -> Nanos {
+    FLUSH_EVERY.saturating_sub(clock::now().abs_diff(FLUSHED_AT.load(Relaxed)))
 }
 
 /// Says whether the files could be had.

@@ -73,6 +73,10 @@ pub fn readmit_helper() {
     HELPER_BARRED.fetch_sub(1, SeqCst);
 }
 
+pub fn is_census_wanted() -> bool {
+    WANTED.load(SeqCst) != 0
+}
+
 /// One percent of the run so far, and a little to start with.
 pub fn can_afford() -> bool {
     HELD_UP.load(SeqCst) < 200 * MILLISECOND + clock::now() / 100

@@ -3,7 +3,7 @@
 use super::flush::{self, Flush};
 use super::{holders, lease, readings, sampling};
 use crate::gauges::malloc;
-use crate::recorder::RECORDER;
+use crate::recorder::{RECORDER, Recorder};
 use crate::state::{PATIENCE, message, phase, worker::Worker};
 use crate::sys::clock::{self, MILLISECOND};
 use crate::sys::{
@@ -15,7 +15,9 @@ use std::time::Duration;
 
 pub static WRITER: Worker = Worker::new(c"leakline", run);
 
-const POLL: Duration = Duration::from_millis(10);
+const SHORTEST_POLL: u64 = 10 * MILLISECOND;
+/// The wait between two looks at the rings is this part of the time for which the program has done nothing new.
+const POLL_SHARE: u64 = 64;
 const FLUSH_BYTES: usize = 256 << 10;
 
 /// The whole state has been recorded, and a thread is waiting for it to reach the disk.
@@ -41,14 +43,45 @@ pub fn start() {
     sys::wait_until(Duration::from_millis(250), || !AWAITED.load(SeqCst) || is_absent());
 }
 
+/// Each waking takes a core from the program, so a steady or idle one is looked at only as often as it is flushed.
+/// A ring that fills wakes the writer anyway.
+#[derive(Default)]
+struct Pace {
+    loops: u64,
+    events: u64,
+    /// When a loop was last found, and an event last came. Neither starts before the program does.
+    since: (u64, u64),
+}
+
+impl Pace {
+    fn notice(&mut self, recorder: &Recorder) {
+        let (loops, events) = (recorder.loops_found(), recorder.events);
+        if loops != self.loops || self.events == 0 || holders::is_census_wanted() {
+            self.since.0 = recorder.time;
+        }
+        if events != self.events || events == 0 {
+            self.since.1 = recorder.time;
+        }
+        (self.loops, self.events) = (loops, events);
+    }
+
+    fn wait(&self) -> u64 {
+        let [steady, idle] = [self.since.0, self.since.1].map(|then| clock::now().saturating_sub(then));
+        (steady / POLL_SHARE).max(idle / 8).max(SHORTEST_POLL)
+    }
+}
+
 fn run() {
     // SAFETY: this is one of the shim's own threads.
     let outside = &unsafe { OutsideMalloc::new() };
     detach_descriptors();
     flush_and_answer();
+    let mut pace = Pace::default();
     while !WRITER.should_stop() && !phase::is_off() {
         let looked = RECORDER.lock().as_mut().map(|recorder| {
-            (sampling::drain_and_adjust(recorder), recorder.busy_thread, recorder.journal.pending.len() >= FLUSH_BYTES)
+            let urge = sampling::drain_and_adjust(recorder);
+            pace.notice(recorder);
+            (urge, recorder.busy_thread, recorder.journal.pending.len() >= FLUSH_BYTES)
         });
         let (urge, thread, full) = looked.unwrap_or_default();
         holders::consider_census(urge, thread);
@@ -62,7 +95,7 @@ fn run() {
             readings::prepare_housekeeping(outside);
             flush_and_answer();
         } else {
-            WRITER.sleep(POLL);
+            WRITER.sleep(Duration::from_nanos(pace.wait().min(flush::time_until_due())));
         }
     }
     flush_and_answer();

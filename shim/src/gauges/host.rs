@@ -24,6 +24,8 @@ pub struct HostGauges {
     forked: bool,
     next: Nanos,
     next_pages: Nanos,
+    /// In a forked child, the processor time after which the pages are read sooner than that.
+    next_pages_worked: Nanos,
     cgroup: Option<Cgroup>,
 }
 
@@ -48,7 +50,7 @@ pub fn start_afresh(why: Afresh) {
 
 impl HostGauges {
     const fn new(forked: bool) -> Self {
-        HostGauges { forked, next: 0, next_pages: 0, cgroup: None }
+        HostGauges { forked, next: 0, next_pages: 0, next_pages_worked: 0, cgroup: None }
     }
 
     pub fn oom_kills(&mut self) -> Option<u64> {
@@ -85,15 +87,17 @@ impl HostGauges {
         (gauge.malloc_in_use, gauge.malloc_free) =
             super::malloc::take().map(|usage| (usage.in_use, usage.free)).unzip();
         let is_wanted = match pages {
-            Pages::IfDue => time >= self.next_pages,
+            Pages::IfDue => time >= self.next_pages || self.forked && clock::on_all_threads() >= self.next_pages_worked,
             Pages::IfQuick => gauge.rss <= QUICK_RSS,
             Pages::Always => true,
         };
         if is_wanted {
             // Reading `smaps` blocks the program's `mmap` and `brk`. Only a forked child needs it often, to see
-            // copy-on-write growth.
+            // copy-on-write growth, and only while it works.
             let cost = timed(|| add_pages(&mut gauge, self.forked));
-            self.next_pages = time + if self.forked { (time / 8).clamp(cost * 50, cost * 500) } else { cost * 1000 };
+            let worked = clock::on_all_threads();
+            self.next_pages = time + cost * 1000;
+            self.next_pages_worked = worked + (worked / 8).clamp(cost * 50, cost * 500);
         }
         gauge
     }

@@ -24,6 +24,8 @@ const LEAST_RISES: u32 = 4;
 const CRUMB: Bytes = 16;
 /// More than one of Python's free lists can hold: nothing owns those as they fill.
 const WIDE_SEARCH_BYTES: Bytes = 448 << 10;
+/// One call that loads or compiles something is over by then.
+const LONGER_THAN_A_CALL: Nanos = 2 * SECOND;
 
 /// Counts how often a floor has reached a new height.
 #[derive(Clone, Copy, Default)]
@@ -31,6 +33,8 @@ struct Climb {
     first: Bytes,
     highest: Bytes,
     rises: u32,
+    /// When the first and the last came.
+    span: (Nanos, Nanos),
     /// Those that came as a loop turned.
     looped_rises: u32,
     /// Its rises and growth at the last census.
@@ -40,17 +44,32 @@ struct Climb {
 }
 
 impl Climb {
-    fn observe(&mut self, floor: Bytes) -> bool {
+    fn observe(&mut self, floor: Bytes, time: Nanos) -> bool {
         let rose = floor > self.highest;
         if rose {
-            self.first = if self.rises == 0 { floor } else { self.first };
-            (self.highest, self.rises) = (floor, self.rises + 1);
+            if self.rises == 0 {
+                (self.first, self.span.0) = (floor, time);
+            }
+            (self.highest, self.rises, self.span.1) = (floor, self.rises + 1, time);
         }
         rose
     }
 
     fn grown(&self) -> Bytes {
         self.highest - self.first
+    }
+
+    /// Whether it is more than the work of one call. `end` is the time, if there will be no later census.
+    fn persists(&self, end: Option<Nanos>) -> bool {
+        let ((began, last), was_seen) = (self.span, self.at_census.0 > 0);
+        match end {
+            Some(end) => {
+                self.looped_rises < LEAST_RISES && self.searched_at == 0 && end.saturating_sub(last) < last - began
+            }
+            None if self.rises == self.at_census.0 => false,
+            None if was_seen => self.looped_rises >= LEAST_RISES || last - began >= LONGER_THAN_A_CALL,
+            None => self.looped_rises >= 2 * LEAST_RISES,
+        }
     }
 
     fn wants_census(&self, least_rises: u32, least_bytes: Bytes) -> Urge {
@@ -100,7 +119,7 @@ impl Attention {
             let climb = self.accounts.entry(row.account).or_default();
             // A few samples in a row happen by chance.
             let least_bytes = (row.balance.variance as f64 * VARIANCE_UNIT).sqrt() as Bytes * 3;
-            if climb.observe(row.floor) {
+            if climb.observe(row.floor, checkpoint.time) {
                 climb.looped_rises += u32::from(!checkpoint.turns.is_empty() || checkpoint.steps > 0);
                 if climb.at_census.0 >= 3 * LEAST_RISES {
                     self.largest_known = self.largest_known.max(climb.grown());
@@ -111,7 +130,7 @@ impl Attention {
         }
         // Growth spread thinly over many stacks shows only in their sum.
         if let Some((_, level)) = checkpoint.levels.iter().find(|(space, _)| *space == Space::Heap && looping)
-            && self.heap.observe(level.floor)
+            && self.heap.observe(level.floor, checkpoint.time)
         {
             self.heap_rose = (self.heap.rises >= 8).then_some(checkpoint.time);
             self.urge = self.urge.max(self.heap.wants_census(32, 256 << 10).min(Urge::Again));
@@ -126,14 +145,12 @@ impl Attention {
 
     /// Whether any of these has grown enough for a search of everything, which it gets again each
     /// time it has grown fourfold.
-    pub fn wants_wider_search(&mut self, unowned: &[Account]) -> bool {
+    pub fn wants_wider_search(&mut self, unowned: &[Account], end: Option<Nanos>) -> bool {
         let is_due = |account: &Account| {
             let least = if account.pool == Pool::Heap { WIDE_SEARCH_BYTES } else { 16 << 10 };
             self.accounts.get(account).is_some_and(|climb| {
-                // One call that loads something is over before a second census.
                 climb.rises >= 2 * LEAST_RISES
-                    && (climb.at_census.0 > 0 || climb.looped_rises >= 2 * LEAST_RISES)
-                    && climb.rises > climb.at_census.0
+                    && climb.persists(end)
                     && climb.grown() >= least.max(climb.searched_at.saturating_mul(4))
             })
         };

@@ -3,7 +3,7 @@
 
 use crate::sys;
 use std::fs::File;
-use std::io;
+use std::io::{self, Write};
 use std::os::fd::AsRawFd;
 use std::os::unix::fs::FileExt;
 
@@ -32,14 +32,17 @@ impl Mapping {
         }
     }
 
-    /// Says whether it could. The kernel does the copying, so that a full disk or a file that has been cut
-    /// short is an error, and not the `SIGBUS` that would end the program.
+    /// Says whether it could. The bytes go through a pipe, so that the kernel does the copying: a full disk or a file
+    /// that has been cut short is then an error, and not the `SIGBUS` that would end the program.
     pub fn write(&self, bytes: &[u8]) -> bool {
-        let local = libc::iovec { iov_base: bytes.as_ptr().cast_mut().cast(), iov_len: bytes.len() };
-        let remote = libc::iovec { iov_base: self.start as _, iov_len: bytes.len() };
-        // SAFETY: the kernel only reads `bytes`, and writes within the mapping.
-        bytes.len() <= self.length
-            && unsafe { libc::process_vm_writev(sys::tid() as i32, &local, 1, &remote, 1, 0) } == bytes.len() as isize
+        let Ok((outlet, mut inlet)) = io::pipe() else { return false };
+        let copy = |(index, piece): (usize, &[u8])| {
+            let place = self.start + index * libc::PIPE_BUF;
+            // SAFETY: the kernel writes only within the mapping.
+            inlet.write_all(piece).is_ok()
+                && unsafe { libc::read(outlet.as_raw_fd(), place as _, piece.len()) } == piece.len() as isize
+        };
+        bytes.len() <= self.length && bytes.chunks(libc::PIPE_BUF).enumerate().all(copy)
     }
 }
 

@@ -64,7 +64,7 @@ impl Precision {
         if !self.is_sampled() || size == 0 {
             return size;
         }
-        let chance = -(-(size as f64) / (1u64 << self.0) as f64).exp_m1();
+        let chance = -libm::expm1(-(size as f64) / (1u64 << self.0) as f64);
         (size as f64 / chance).round() as u64
     }
 }

@@ -61,6 +61,9 @@ pub static TABLE: Lock<Table> = Lock::new(Table {
     stacks: Index(HashTable::new(), &STACKS),
     by_address: FxHashMap::with_hasher(FxBuildHasher),
     running_modules: FxHashMap::with_hasher(FxBuildHasher),
+    lines: FxHashMap::with_hasher(FxBuildHasher),
+    last_chain: Vec::new(),
+    codes_met: 0,
     short_lived_codes: 0,
     has_overflowed: false,
     installed: Installed::new(),
@@ -69,6 +72,7 @@ pub static TABLE: Lock<Table> = Lock::new(Table {
 const MAX_CODES: usize = 1 << 15;
 /// Once this many code objects have come and gone, new ones without a file share one name.
 const MAX_SHORT_LIVED_CODES: usize = 4096;
+const MAX_LINES: usize = 1 << 14;
 
 /// The last eighth of each table is kept for stacks of at most this many frames.
 const SHORT_STACK: usize = 8;
@@ -107,6 +111,8 @@ impl<T: PartialEq + Hash> Index<T> {
 struct KnownCode {
     /// Interned on first use: most code that runs inside imports never needs it.
     id: Option<CodeId>,
+    /// Tells apart the code objects that come to lie at one address.
+    serial: u32,
     user: bool,
     importer: bool,
     /// It is the method through which every `nn.Module` is called.
@@ -121,6 +127,11 @@ pub struct Table {
     by_address: FxHashMap<Object, KnownCode>,
     /// The innermost `nn.Module` under which each Python chain was first seen. It may be gone, so it is only compared.
     running_modules: FxHashMap<NodeId, Object>,
+    /// By a code's serial number and a position. Python finds a line by reading the code's table from its start.
+    lines: FxHashMap<(u32, u32), u32>,
+    /// A new stack usually differs from the last in its innermost frames alone.
+    last_chain: Vec<NodeId>,
+    codes_met: u32,
     short_lived_codes: usize,
     /// Some blocks have had no stack at all.
     pub has_overflowed: bool,
@@ -184,27 +195,45 @@ impl Table {
     }
 
     fn chain(&mut self, below: NodeId, frames: &[Frame], importing: bool, limit: usize) -> Option<StackId> {
-        let python = frames.iter().try_fold(below, |parent, &frame| self.child(parent, frame, limit))?;
+        let mut python = below;
+        for (depth, &frame) in frames.iter().enumerate() {
+            let is_same =
+                |id: &&NodeId| NODES.get(id.0).is_some_and(|node| (node.parent, node.frame) == (python, frame));
+            if self.last_chain.get(depth).filter(is_same).is_none() {
+                let child = self.child(python, frame, limit)?;
+                self.last_chain.truncate(depth);
+                self.last_chain.push(child);
+            }
+            python = self.last_chain[depth];
+        }
         self.stacks.intern(Stack { python, importing, ..Stack::default() }, limit / 2).map(StackId)
     }
 
     /// Outermost first, and whether the last is an import. The library code that an import runs becomes
     /// one frame: nobody can act on it, and it is most of all stacks.
     fn frames(&mut self, innermost_first: &[RawFrame]) -> (Vec<Frame>, bool) {
-        let (mut frames, mut importing) = (Vec::new(), false);
+        let (mut frames, mut importing) = (Vec::with_capacity(innermost_first.len()), false);
+        if self.lines.len() > MAX_LINES {
+            self.lines.clear();
+        }
         for &raw in innermost_first.iter().rev() {
             let known = *self.by_address.entry(raw.code).or_insert_with(|| {
                 let CodeInfo { file, function, .. } = raw.code_info();
                 let user = self.installed.is_users_file(&file) && file != "<string>";
                 let calls_module = function.ends_with("_call_impl") && file.ends_with("/torch/nn/modules/module.py");
-                KnownCode { id: None, user, importer: file.starts_with("<frozen importlib"), calls_module }
+                self.codes_met = self.codes_met.wrapping_add(1);
+                let importer = file.starts_with("<frozen importlib");
+                KnownCode { id: None, serial: self.codes_met, user, importer, calls_module }
             });
             if importing && !known.user {
                 continue;
             }
             importing = known.importer;
             frames.push(match if importing { None } else { known.id.or_else(|| self.code_id(raw, known.user)) } {
-                Some(code) => Frame::Python { code, line: raw.line(), position: raw.position(), entry: raw.is_entry() },
+                Some(code) => {
+                    let line = *self.lines.entry((known.serial, raw.position())).or_insert_with(|| raw.line());
+                    Frame::Python { code, line, position: raw.position(), entry: raw.is_entry() }
+                }
                 None => {
                     let code = self.named_code(if importing { IMPORT_FILE } else { "<generated>" }, "");
                     Frame::Python { code, line: 0, position: 0, entry: true }

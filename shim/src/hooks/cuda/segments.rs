@@ -118,7 +118,9 @@ fn wake(thread: &Thread, memory: Holding, segment: Holding) {
     BOOK.lock().relabel(segment);
     send_change(thread, Change::Freed(memory));
     send_change(thread, Change::Freed(asleep(segment)));
-    send_new(thread, Kind::Alloc, segment);
+    // That stack is not running now, so this is no turn of a loop in it.
+    let event = Event::new(Kind::Alloc, segment.pool, segment.address);
+    events::send(thread, Event { size: segment.size, stack: segment.stack, precision: Precision::BORROWED, ..event });
     private::segment_sleeps(thread, segment.address, false);
 }
 

@@ -11,7 +11,7 @@ use once_cell::race::OnceNonZeroUsize;
 use std::ffi::{CStr, c_char, c_int, c_void};
 use std::num::NonZeroUsize;
 use std::sync::atomic::{
-    AtomicBool, AtomicPtr, AtomicUsize,
+    AtomicBool, AtomicPtr, AtomicU64, AtomicUsize,
     Ordering::{Relaxed, SeqCst},
 };
 use std::time::Duration;
@@ -38,6 +38,9 @@ unsafe extern "C" {
 
 /// How many objects the process started with. They come first, and are never unloaded.
 static PERMANENT: OnceNonZeroUsize = OnceNonZeroUsize::new();
+/// A bit for each of the first of those whose base is known to be readable. Asking the kernel at each look-up would
+/// be most of what a short command pays.
+static READABLE: AtomicU64 = AtomicU64::new(0);
 static IS_INJECTED: AtomicBool = AtomicBool::new(false);
 /// In a forked child, how many objects it inherited. Otherwise 0.
 static INHERITED: AtomicUsize = AtomicUsize::new(0);
@@ -57,6 +60,13 @@ unsafe fn links(count: usize) -> impl Iterator<Item = &'static Link> {
 impl Link {
     /// `None` if its program headers are not where linkers put them, or it is no longer mapped.
     fn object(&'static self) -> Option<Object> {
+        // SAFETY: the kernel has vouched for the page.
+        unsafe { self.object_given(sys::is_readable(self.base)) }
+    }
+
+    /// # Safety
+    /// `base_is_readable` must be true only if it is.
+    unsafe fn object_given(&'static self, base_is_readable: bool) -> Option<Object> {
         let object = |(headers, count): (usize, usize)| {
             // SAFETY: the path is a C string, and the headers are mapped for as long as the object is.
             let (path, headers) = unsafe {
@@ -64,8 +74,8 @@ impl Link {
             };
             Object { base: self.base, path, headers }
         };
-        // SAFETY: the kernel has vouched for the page, and any bytes are a header.
-        let header = sys::is_readable(self.base).then(|| unsafe { read::<Elf64_Ehdr>(self.base) });
+        // SAFETY: the caller's promise, and any bytes are a header.
+        let header = base_is_readable.then(|| unsafe { read::<Elf64_Ehdr>(self.base) });
         let own = header.filter(|header| header.e_ident.starts_with(b"\x7fELF"));
         let own = own.map(|header| (self.base + header.e_phoff as usize, usize::from(header.e_phnum)));
         // SAFETY: the call only reads the auxiliary vector, which has both entries.
@@ -137,8 +147,15 @@ fn permanent() -> usize {
 pub fn search<T>(mut visit: impl FnMut(Object) -> Option<T>) -> Option<T> {
     let mut is_complete = false;
     // SAFETY: these objects are never unloaded.
-    for link in unsafe { links(permanent()) } {
-        if let Some(answer) = link.object().and_then(&mut visit) {
+    for (index, link) in unsafe { links(permanent()) }.enumerate() {
+        let bit = 1u64.unbounded_shl(index as u32);
+        let was_readable = READABLE.load(Relaxed) & bit != 0;
+        let is_readable = was_readable || sys::is_readable(link.base);
+        if is_readable && !was_readable {
+            READABLE.fetch_or(bit, Relaxed);
+        }
+        // SAFETY: the kernel has vouched for the page, and the object stays.
+        if let Some(answer) = unsafe { link.object_given(is_readable) }.and_then(&mut visit) {
             return Some(answer);
         }
         is_complete = link.next.load(SeqCst).is_null();
