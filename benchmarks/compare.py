@@ -141,9 +141,9 @@ def alone(bench: Bench, command: Command) -> tuple[str, float, int]:
 
 
 def pauses(bench: Bench) -> None:
-    for kind in ("healthy", "leaking", "fragmented"):
+    for kind in ("healthy", "leaking", "crowded", "fragmented"):
         print(f"longest pause and peak RSS, {kind}")
-        for name, command in bench.variants(python("pauses", kind), [""], []).items():
+        for name, command in bench.variants(python("pauses", kind), ["", "--no-holders"], []).items():
             rounds = [map(float, alone(bench, command)[0].split()) for _ in range(min(bench.rounds, 3))]
             longest, resident = map(list, zip(*rounds))
             print(f"  {name:24}{spread(longest, '.1f')} ms, {spread(resident, '.0f')} MiB", flush=True)

@@ -2,6 +2,7 @@
 
 healthy     a server with a model, a bounded cache and a few threads' worth of libraries loaded
 leaking     the same, keeping 200 tensors a request until it has 2 million
+crowded     a mark, and so a census of everything, with 2 million tensors alive
 fragmented  a mark in a heap of 3 GB with every other block freed
 """
 
@@ -34,16 +35,29 @@ def serve(requests: int, kept_per_request: int) -> float:
     return longest
 
 
+def mark() -> float:
+    start = time.perf_counter()
+    getattr(ctypes.PyDLL(None), "leakline_mark", lambda _: None)(b"here")
+    return time.perf_counter() - start
+
+
+def mark_when_crowded() -> float:
+    import torch
+
+    _kept = [torch.empty(4) for _ in range(2_000_000)]
+    return mark()
+
+
 def mark_when_fragmented() -> float:
     blocks = [bytes(600) + b"." for _ in range(5_000_000)]
     del blocks[::2]
-    mark, longest = getattr(ctypes.PyDLL(None), "leakline_mark", lambda _: None), 0.0
-    for _ in range(3):
-        start = time.perf_counter()
-        mark(b"here")
-        longest = max(longest, time.perf_counter() - start)
-    return longest
+    return max(mark() for _ in range(3))
 
 
-kinds = {"healthy": lambda: serve(10_000, 0), "leaking": lambda: serve(10_000, 200), "fragmented": mark_when_fragmented}
+kinds = {
+    "healthy": lambda: serve(10_000, 0),
+    "leaking": lambda: serve(10_000, 200),
+    "crowded": mark_when_crowded,
+    "fragmented": mark_when_fragmented,
+}
 print(kinds[sys.argv[1]]() * 1000, resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1024)

@@ -25,7 +25,8 @@ pub fn is_due(lane: &Lane, event: &Event) -> bool {
     let run = if leaf == last { run.saturating_add(1) } else { 0 };
     lane.owner.0.repeated.set((leaf, run));
     let is_run = if event.pool == Pool::Heap {
-        run > 0 || event.size >= LARGE as u64
+        // Exact mode records the dozens of small blocks that any one call makes.
+        run >= THINNING || event.size >= LARGE as u64
     } else {
         run >= TENSORS_OF_A_CALL && is_users(leaf)
     };

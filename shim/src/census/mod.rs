@@ -89,7 +89,9 @@ unsafe fn while_still<T>(api: &Api, job: impl FnOnce() -> Option<T>) -> (Option<
         if collecting {
             number(api, "gc_disable");
         }
+        recorder::with(|recorder| recorder.censuses.is_under_way = true);
         let result = sys::contain(job).flatten();
+        recorder::with(|recorder| recorder.censuses.is_under_way = false);
         (api.PyErr_Clear)();
         if collecting {
             number(api, "gc_enable");

@@ -8,18 +8,20 @@ use std::hash::BuildHasher;
 
 /// No block has this key.
 const VACANT: u64 = u64::MAX;
-/// One index of millions would stop everything for tens of milliseconds each time it doubled.
+/// One table of millions would stop everything for tens of milliseconds each time it doubled.
 const SHARDS: usize = 64;
 
-pub struct BlockMap<T> {
-    index: [HashTable<u32>; SHARDS],
+pub struct BlockMap<T>([Shard<T>; SHARDS]);
+
+struct Shard<T> {
+    index: HashTable<u32>,
     entries: Vec<(u64, T)>,
     vacated: Vec<u32>,
 }
 
 impl<T> Default for BlockMap<T> {
     fn default() -> Self {
-        BlockMap { index: [const { HashTable::new() }; SHARDS], entries: Vec::new(), vacated: Vec::new() }
+        BlockMap([const { Shard { index: HashTable::new(), entries: Vec::new(), vacated: Vec::new() } }; SHARDS])
     }
 }
 
@@ -36,26 +38,28 @@ fn shard(key: u64) -> usize {
 
 impl<T: Copy> BlockMap<T> {
     pub fn len(&self) -> usize {
-        self.entries.len() - self.vacated.len()
+        self.0.iter().map(|shard| shard.index.len()).sum()
     }
 
     #[inline(always)]
     pub fn get(&self, key: u64) -> Option<&T> {
-        let place = self.index[shard(key)].find(hash(key), |&place| self.entries[place as usize].0 == key)?;
-        Some(&self.entries[*place as usize].1)
+        let Shard { index, entries, .. } = &self.0[shard(key)];
+        let place = index.find(hash(key), |&place| entries[place as usize].0 == key)?;
+        Some(&entries[*place as usize].1)
     }
 
     /// Returns the value that it replaces.
     #[inline(always)]
     pub fn insert(&mut self, key: u64, value: T) -> Option<T> {
-        let key_at = |place: &u32| self.entries[*place as usize].0;
-        match self.index[shard(key)].entry(hash(key), |place| key_at(place) == key, |place| hash(key_at(place))) {
-            Entry::Occupied(entry) => Some(std::mem::replace(&mut self.entries[*entry.get() as usize].1, value)),
+        let Shard { index, entries, vacated } = &mut self.0[shard(key)];
+        let key_at = |place: &u32| entries[*place as usize].0;
+        match index.entry(hash(key), |place| key_at(place) == key, |place| hash(key_at(place))) {
+            Entry::Occupied(entry) => Some(std::mem::replace(&mut entries[*entry.get() as usize].1, value)),
             Entry::Vacant(entry) => {
-                let place = self.vacated.pop().unwrap_or(self.entries.len() as u32);
-                match self.entries.get_mut(place as usize) {
+                let place = vacated.pop().unwrap_or(entries.len() as u32);
+                match entries.get_mut(place as usize) {
                     Some(vacant) => *vacant = (key, value),
-                    None => self.entries.push((key, value)),
+                    None => entries.push((key, value)),
                 }
                 entry.insert(place);
                 None
@@ -65,18 +69,20 @@ impl<T: Copy> BlockMap<T> {
 
     #[inline(always)]
     pub fn remove(&mut self, key: u64) -> Option<T> {
-        let (place, _) =
-            self.index[shard(key)].find_entry(hash(key), |&place| self.entries[place as usize].0 == key).ok()?.remove();
-        self.vacated.push(place);
-        self.entries[place as usize].0 = VACANT;
-        Some(self.entries[place as usize].1)
+        let Shard { index, entries, vacated } = &mut self.0[shard(key)];
+        let (place, _) = index.find_entry(hash(key), |&place| entries[place as usize].0 == key).ok()?.remove();
+        vacated.push(place);
+        entries[place as usize].0 = VACANT;
+        Some(entries[place as usize].1)
     }
 
     pub fn iter(&self) -> impl Iterator<Item = (u64, &T)> {
-        self.entries.iter().filter(|entry| entry.0 != VACANT).map(|(key, value)| (*key, value))
+        let entries = self.0.iter().flat_map(|shard| &shard.entries);
+        entries.filter(|entry| entry.0 != VACANT).map(|(key, value)| (*key, value))
     }
 
     pub fn iter_mut(&mut self) -> impl Iterator<Item = (u64, &mut T)> {
-        self.entries.iter_mut().filter(|entry| entry.0 != VACANT).map(|(key, value)| (*key, value))
+        let entries = self.0.iter_mut().flat_map(|shard| &mut shard.entries);
+        entries.filter(|entry| entry.0 != VACANT).map(|(key, value)| (*key, value))
     }
 }

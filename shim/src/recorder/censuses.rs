@@ -21,6 +21,8 @@ pub struct Censuses {
     pub unwritten: Vec<Record>,
     /// How many calls of `backward()` have had a census before them.
     backwards: u32,
+    /// No checkpoint is taken for time alone meanwhile, so that the pause can be taken off a single interval.
+    pub is_under_way: bool,
     /// An allocation has been refused, and the next model explains it.
     pub wants_profile: bool,
 }

@@ -216,7 +216,7 @@ impl Recorder {
         schedule.wanted = (changed || stale) && self.journal.budget.has(0.5);
         let wait = (now / WAIT_PART).min(WAIT_FOR_TURN);
         let looping = schedule.last_turn.is_some_and(|turn| now < turn.min(schedule.last) + wait);
-        if schedule.paused_until.take().is_some() || schedule.wanted && !looping {
+        if schedule.paused_until.take().is_some() || schedule.wanted && !looping && !self.censuses.is_under_way {
             self.checkpoint(Reason::Tick, false);
         }
         self.journal.pack_blocks();
