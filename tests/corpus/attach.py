@@ -1,7 +1,7 @@
 #!/usr/bin/env python3
 """Scores `leakline attach` as score.py scores `run`, and takes the same arguments.
 
-Each program's long loops are made three times as long, and leakline attaches a third of the way through its work.
+Each program's long loops are tripled until they last two seconds, and leakline attaches a third of the way through its work.
 """
 
 import json
@@ -15,6 +15,7 @@ from pathlib import Path
 
 import score
 
+LOOP_LENGTH = r"(range\((?:1, )?|steps=)(\d{3,}|batches)\)"
 # Imports take longer than most of these programs, and are no part of their work.
 CLOCK = """
 import atexit, sys, time, torch, torch._dynamo
@@ -26,8 +27,6 @@ atexit.register(lambda: print(time.monotonic() - start, file=sys.stderr))
 
 def diagnose(leakline: str, python: str, program: Path, device: str) -> score.Json:
     with tempfile.TemporaryDirectory() as scratch:
-        longer = re.sub(r"(range\((?:1, )?|steps=)(\d{3,})\)", r"\1\2 * 3)", program.read_text())
-        Path(scratch, program.name).write_text(longer)
         Path(scratch, "clock").mkdir()
         Path(scratch, "clock", "sitecustomize.py").write_text(CLOCK)
         env = os.environ | {"PYTHONPATH": os.pathsep.join([f"{scratch}/clock", os.environ.get("PYTHONPATH", "")])}
@@ -38,7 +37,11 @@ def diagnose(leakline: str, python: str, program: Path, device: str) -> score.Js
                 command, cwd=scratch, env=env, stdout=subprocess.DEVNULL, stderr=subprocess.PIPE, text=True
             )
 
-        seconds = float(start().communicate()[1].split()[-1])
+        for factor in (3, 9, 27):
+            longer = re.sub(LOOP_LENGTH, rf"\1\2 * {factor})", program.read_text())
+            Path(scratch, program.name).write_text(longer)
+            if (seconds := float(start().communicate()[1].split()[-1])) >= 2:
+                break
         with start() as job:
             assert job.stderr and "begun\n" in job.stderr
             time.sleep(seconds / 3)

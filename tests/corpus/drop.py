@@ -56,6 +56,9 @@ def main() -> int:
         truth, program = truths[name], Path(corpus, "cases", f"{name}.py").resolve()
         if truth["verdict"] != "leak" or truth["memory"] != "tensor" or "cuda" not in truth["devices"]:
             continue
+        if truth["process"] != "main":
+            print(f"{name:24} its holder is in a {truth['process']}, out of this script's reach", flush=True)
+            continue
         holders = score.diagnose(leakline, python, program, "cuda")["groups"][0]["holders"]
         place = holders and re.fullmatch(r"(?:__main__|([\w.]+)\(\))\.([^<]*)", holders[0]["keeper"] or "")
         if not place or holders[0]["frees_bytes"] is None:

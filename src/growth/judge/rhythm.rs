@@ -116,9 +116,19 @@ fn tail_if_slowed<'a>(rises: &'a [Rise], bursts: &[Burst], end: f64) -> Option<&
     let is_unbroken = half.len() >= MANY && bursts.len() == rises.len();
     let bulk = bursts[..bursts.len() - 1].iter().find(|burst| size(burst) > size(rises) - little);
     match bulk {
+        _ if ends_in_rhythm(rises, bursts) => None,
         _ if size(half) < little || is_unbroken && size(quarter) < little / 2.0 => Some(half),
         bulk => bulk.map(|bulk| after(rises, last(bulk).x())),
     }
+}
+
+/// Whether most of the growth came in the last few bursts, alike in size and spacing. With so few, the share of the
+/// second half says only on which side of the middle one of them fell.
+fn ends_in_rhythm(rises: &[Rise], bursts: &[Burst]) -> bool {
+    let Some(latest) = bursts.last_chunk::<{ FEW + 1 }>() else { return false };
+    let gaps = Vec::from_iter(latest.windows(2).map(|pair| pair[1][0].x() - last(pair[0]).x()));
+    let sizes = latest.map(size);
+    are_alike(&gaps) && are_alike(&sizes) && sizes.iter().sum::<f64>() > size(rises) / 2.0
 }
 
 /// A buffer that is enlarged by a factor as it fills rises ever more seldom, by ever more.

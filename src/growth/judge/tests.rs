@@ -201,6 +201,28 @@ fn a_quiet_is_long_only_beside_the_gaps_before_it() {
 }
 
 #[test]
+fn even_jumps_have_not_slowed_wherever_the_middle_falls() {
+    for shift in [0.0, 0.02, 0.04, 0.06] {
+        let at = [(0.04, 36.0), (0.25, 23.0), (0.48, 36.0), (0.7, 20.0)].map(|(at, size)| (at + shift, size * MB));
+        assert!(is_leak(course(&jumps(600, &at))), "{shift}: {:?}", course(&jumps(600, &at)));
+    }
+    let shrinking = [(0.04, 60.0), (0.25, 40.0), (0.48, 25.0), (0.7, 16.0)].map(|(at, size)| (at, size * MB));
+    assert!(!is_leak(course(&jumps(600, &shrinking))));
+}
+
+#[test]
+fn a_pool_that_grows_in_steps_and_shrinks_between_them_is_not_excused() {
+    let turns = [(0, 18), (6, 78), (27, 54), (28, 54), (29, 77), (54, 77), (57, 137), (77, 113), (80, 161), (103, 133)];
+    let turns = Vec::from_iter(turns.into_iter().chain([(104, 149), (117, 135)]));
+    let between = |pair: &[(usize, i32)]| {
+        let (steps, from, to) = (5 * (pair[1].0 - pair[0].0), f64::from(pair[0].1), f64::from(pair[1].1));
+        Vec::from_iter((0..steps).map(|step| (from + (to - from) * step as f64 / steps as f64) * MB))
+    };
+    let levels = Vec::from_iter(turns.windows(2).flat_map(between));
+    assert!(!is_excused(course(&levels)), "{:?}", course(&levels));
+}
+
+#[test]
 fn one_or_two_late_jumps_decide_nothing() {
     for late in [&[(0.97, 50.0 * MB)][..], &[(0.5, 50.0 * MB), (0.85, 50.0 * MB)]] {
         assert!(matches!(course(&jumps(600, late)), Course::Unclear { doubt: Doubt::FewRises(_), .. }), "{late:?}");
