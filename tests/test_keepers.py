@@ -75,13 +75,26 @@ def test_a_pack_hooks_cycle_is_explained(leakline):
     assert "detach()" in leak["known_cause"]["advice"]
 
 
-def test_a_pools_threads_work_for_the_call_that_woke_them_and_its_objects_are_inferred(leakline, cc, tmp_path):
-    include = sysconfig.get_path("include")
-    (tmp_path / "site-packages/pooled").mkdir(parents=True)
-    cc("pooled.c", "-shared", "-fPIC", "-g0", f"-I{include}").rename(tmp_path / "site-packages/pooled/pooled.so")
-    run = leakline.run(
-        sys.executable, PROGRAMS / "pool_results.py", env={"PYTHONPATH": tmp_path / "site-packages/pooled"}
-    )
+@pytest.fixture
+def with_extension(leakline, cc, tmp_path):
+    include, package = sysconfig.get_path("include"), tmp_path / "site-packages/pooled"
+    package.mkdir(parents=True)
+    cc("pooled.c", "-shared", "-fPIC", "-g0", f"-I{include}").rename(package / "pooled.so")
+    return lambda program: leakline.run(sys.executable, PROGRAMS / program, env={"PYTHONPATH": package})
+
+
+def test_an_iterator_is_inferred_where_nothing_else_owns_what_it_makes(with_extension):
+    run = with_extension("read_ahead.py")
+    (leak,) = leaks(run.report())
+    assert is_at(leak["site"], "read_ahead.py", "advances") and near(leak["live_bytes"], 200 * MIB // 4, 0.1)
+    assert [(held["path"], held["inferred_from"], held["frees_bytes"]) for held in leak["holders"]] == [
+        ("rows", "iterator", None)
+    ]
+    assert "read_next" in run.text()
+
+
+def test_a_pools_threads_work_for_the_call_that_woke_them_and_its_objects_are_inferred(with_extension):
+    run = with_extension("pool_results.py")
     (leak,) = leaks(run.report())
     holder = leak["holders"][0]
     assert is_at(leak["site"], "pool_results.py", "asks") and near(leak["live_bytes"], 200 * MIB // 4, 0.1)

@@ -85,7 +85,10 @@ pub fn holder(holder: &Holder) -> String {
             None => format!("{owner}{kind} of {length}{}{}", when_counted(holder), rate.as_deref().unwrap_or_default()),
         }
     });
-    let inferred = holder.inferred_from.as_ref().map(|class| format!("inferred: its {class} objects grow in step"));
+    let inferred = holder.inferred_from.as_ref().map(|class| match holder.is_iterator() {
+        true => "inferred: the memory is made as this iterator advances".to_owned(),
+        false => format!("inferred: its {class} objects grow in step"),
+    });
     let cause = match holder.cause {
         Cause::AutogradGraph => Some("kept by an autograd graph"),
         Cause::Garbage => Some("unreachable cycle awaiting the garbage collector"),

@@ -44,6 +44,9 @@ fn for_holder(holder: &Holder, censuses: &HolderHistory) -> &'static str {
         Cause::Garbage => "break the reference cycle, or call gc.collect(): the collector is switched off",
         Cause::NativeCycle => "use ctx.save_for_backward(): an output kept on ctx makes a cycle that gc cannot free",
         Cause::NativeReference => "native code holds a reference, or has lost one: the native stack shows who made it",
+        Cause::Reference if holder.is_iterator() => {
+            "the iterator may keep all that it has read: turn off its buffering or read-ahead, or make a new one for each part"
+        }
         Cause::Reference => match container {
             None if holder.count <= 2 => {
                 "this one value is rebuilt larger every step: keep only the part that is needed"

@@ -36,11 +36,16 @@ pub struct Holder {
     pub kept_inside: Option<Frame>,
     /// False where it was inferred from the source.
     pub kept_at_observed: bool,
-    /// No pointer leads from its items to the memory; their number rises in step with it.
+    /// No pointer leads from its items to the memory; their number rises in step with it. Their class, or `iterator`.
     pub inferred_from: Option<String>,
 }
 
 impl Holder {
+    /// It is named only because the memory is made as it is advanced.
+    pub(crate) fn is_iterator(&self) -> bool {
+        self.inferred_from.is_some() && self.container.is_none()
+    }
+
     pub(crate) fn kept_in(&self) -> &str {
         self.keeper.as_ref().unwrap_or(&self.path)
     }

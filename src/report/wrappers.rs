@@ -1,10 +1,11 @@
 //! A library such as JAX or Arrow keeps its memory where no census can see it. The holder is then inferred:
-//! a container whose number of that library's objects rises in step with the bytes.
+//! a container whose number of that library's objects rises in step with the bytes, or the iterator that makes them.
 
 use super::holder::Cause;
 use super::keeping::Keeping;
 use super::model::{Finding, Holder};
 use crate::growth::blame::Growing;
+use crate::growth::history::HolderHistory;
 use crate::growth::holders::Holding;
 use crate::replay::keepers::{Kept, Sighting};
 use crate::thresholds::{ALIKE, FEW};
@@ -56,4 +57,40 @@ pub(super) fn holder(keeping: Keeping, finding: &Finding, growing: &Growing) -> 
     }
     (holder.frees_bytes, holder.inferred_from) = (Some(bytes), Some(wraps.class.clone()));
     Some((holder, seen.time))
+}
+
+/// For growth with no holder, that a package's own code makes under a line which does nothing but advance an iterator.
+pub(super) fn iterator(keeping: Keeping, finding: &Finding, censuses: &HolderHistory) -> Option<Holder> {
+    let name = iterated_name(&finding.source.as_ref()?.text)?;
+    let is_interpreters = |path: String| {
+        let name = path.rsplit('/').next().unwrap_or_default();
+        ["libpython", "python", "libc.so", "ld-"].iter().any(|start| name.starts_with(start))
+    };
+    let is_packages = !keeping.sites.libraries(finding.main_stack).all(is_interpreters);
+    // The loop's body may be keeping the items.
+    let may_be_kept = censuses.censuses == 0 || censuses.growing_containers().iter().any(|holding| !holding.library);
+    let holding = Holding { path: name.to_owned(), bytes: finding.live_bytes, count: 1, ..Holding::default() };
+    (is_packages && !may_be_kept)
+        .then(|| Holder { inferred_from: Some("iterator".to_owned()), ..Holder::from(holding) })
+}
+
+fn iterated_name(statement: &str) -> Option<&str> {
+    let (_, iterated) = statement.strip_prefix("for ")?.split('#').next()?.trim_end().split_once(" in ")?;
+    let iterated = iterated.strip_suffix(':')?;
+    let name = iterated.strip_prefix("enumerate(").and_then(|inner| inner.strip_suffix(')')).unwrap_or(iterated);
+    name.chars().all(|letter| letter.is_alphanumeric() || "._".contains(letter)).then_some(name)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::iterated_name;
+
+    #[test]
+    fn only_a_line_that_calls_nothing_else_names_an_iterator() {
+        assert_eq!(iterated_name("for row in self.rows:  # one pass"), Some("self.rows"));
+        assert_eq!(iterated_name("for step, (a, b) in enumerate(pairs):"), Some("pairs"));
+        for other in ["for row in load(path):", "for row in rows: keep(row)", "kept = [row for row in rows]"] {
+            assert_eq!(iterated_name(other), None, "{other}");
+        }
+    }
 }

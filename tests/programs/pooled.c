@@ -43,7 +43,16 @@ static PyObject *compute(PyObject *module, PyObject *size) {
     return (PyObject *)result;
 }
 
-static PyMethodDef methods[] = {{"compute", compute, METH_O}, {0}};
+/* Keeps all that it has read, where no Python object points to it. */
+static PyObject *read_next(PyObject *module, PyObject *unused) {
+    static char **newest;
+    char **block = memset(malloc(1 << 18), 1, 1 << 18);
+    *block = (char *)newest;
+    newest = block;
+    Py_RETURN_TRUE;
+}
+
+static PyMethodDef methods[] = {{"compute", compute, METH_O}, {"read_next", read_next, METH_NOARGS}, {0}};
 static PyModuleDef definition = {PyModuleDef_HEAD_INIT, "pooled", NULL, -1, methods};
 
 PyMODINIT_FUNC PyInit_pooled(void) {

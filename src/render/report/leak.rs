@@ -129,6 +129,7 @@ fn origin<'a>(page: &mut Page, finding: &Finding, others: impl Iterator<Item = &
     }
     let explains = |holder: &Holder| {
         holder.cause != Cause::NativeReference
+            && !holder.is_iterator()
             && (holder.inferred_from.is_some()
                 || holder.bytes >= finding.live_bytes / 20
                 || finding.space != "heap"

@@ -6,7 +6,7 @@ use crate::growth::series::{Point, SiteKey};
 use crate::replay::space_name;
 use crate::report::keeping::Keeping;
 use crate::report::model::{Cause, Finding, Kind, Source};
-use crate::report::{blamed, undecided};
+use crate::report::{blamed, undecided, wrappers};
 use crate::thresholds::{AFTERMATH, KIB, LEAK_IN_ALL, MANY, MIB};
 use leakline_trace::{NodeId, Space};
 
@@ -83,6 +83,9 @@ impl Audit<'_> {
         let keeping = Keeping { process: self.process, sites: self.sites, space: key.0 };
         finding.holders = blamed::holders(keeping, self.growth, stretch.series, key, &finding, pace.is_some());
         finding.source = Source::of(self.process, &finding.site);
+        if finding.holders.is_empty() && pace.is_some() && key.0 == Space::Heap {
+            finding.holders.extend(wrappers::iterator(keeping, &finding, &self.growth.holders));
+        }
         finding.space = space_name(key.0)?;
         finding.limit_bytes = caps::limit(&finding, pace.is_some());
         let awaits_collector = self.growth.holders.collecting
