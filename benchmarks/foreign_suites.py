@@ -62,6 +62,8 @@ def compare(arguments: list[str], timeout: float) -> tuple[int, set[str]]:
     """How many tests ran, and those whose outcomes differ."""
     plain = outcomes([], arguments, timeout)
     traced = outcomes([os.environ["LEAKLINE"], "run", "--quiet", "-o", "trace", "--"], arguments, timeout)
+    if plain == traced == {"(exit status)": "timed out"}:
+        return 0, {"it timed out both traced and untraced"}
     different = (name for name in plain | traced if plain.get(name) != traced.get(name))
     return len(plain) - 1, {f"{name}: {plain.get(name)} untraced, {traced.get(name)} traced" for name in different}
 

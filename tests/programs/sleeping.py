@@ -18,6 +18,8 @@ with torch.cuda.use_mem_pool(pool):
     small = torch.empty(MIB // 2, dtype=torch.uint8, device="cuda")
 for step in range(40):
     torch.empty(1000, device="cuda")
+    # Without work in each step, the mark in the last would be most of the loop.
+    sum(range(1_000_000))
     sleeper.fall_asleep()
     if step == 39:
         mark("asleep")

@@ -8,6 +8,8 @@ use leakline_trace::{Bytes, Nanos};
 const HOT_OBJECTS: f64 = 1.5e6;
 /// A pause leaves one period's floor high, so that the next looks flat.
 const FLAT_PERIODS: u32 = 2;
+/// Python can tell that its allocator is wrapped, so a script that is over at once is left alone.
+const FIRST_LOOK: Nanos = 100 * MILLISECOND;
 const GLIMPSE_EVERY: Nanos = 8 * MILLISECOND;
 
 #[derive(Default)]
@@ -52,7 +54,8 @@ impl ObjectWatch {
             (self.period_start, self.allocated, self.floor, self.highest) = (now, 0, Bytes::MAX, None);
         }
         if !self.on {
-            return self.has_arenas && (self.program_started && self.stops == 0 || self.arenas >= 2 || is_new_loop);
+            let is_first_look = self.program_started && self.stops == 0 && now >= FIRST_LOOK;
+            return self.has_arenas && (is_first_look || self.arenas >= 2 || is_new_loop);
         }
         self.floor = self.floor.min(live_bytes);
         let elapsed = now.saturating_sub(self.period_start);
