@@ -3,6 +3,7 @@
 import os
 
 import lightning
+import pace
 import torch
 from torch.utils.data import DataLoader, TensorDataset
 from torchmetrics.classification import MulticlassAccuracy, MulticlassAUROC
@@ -19,6 +20,7 @@ class Classifier(lightning.LightningModule):
         self.auroc = MulticlassAUROC(CLASSES)
 
     def training_step(self, batch):
+        pace.step()
         features, labels = batch
         logits = self.layers(features)
         self.accuracy(logits, labels)

@@ -2,6 +2,7 @@
 
 import os
 
+import pace
 import torch
 
 MISTAKE = "MISTAKE" in os.environ
@@ -13,6 +14,7 @@ def main():
     optimizer = torch.optim.Adam(model.parameters())
     held_out, history = torch.randn(128, 64), []
     for _ in range(150):
+        pace.step()
         batch = torch.randn(128, 64)
         optimizer.zero_grad()
         (model(batch) - batch[:, :1]).square().mean().backward()

@@ -2,6 +2,7 @@
 
 import os
 
+import pace
 from transformers import AutoModelForCausalLM, AutoTokenizer
 
 MISTAKE = "MISTAKE" in os.environ
@@ -13,6 +14,7 @@ def main():
     options = {"max_new_tokens": 3, "return_dict_in_generate": True, "pad_token_id": tokenizer.eos_token_id}
     answers = []
     for number in range(60):
+        pace.step()
         prompt = tokenizer(f"The number after {number} is", return_tensors="pt")
         output = model.generate(**prompt, **options)  # allocates
         text = tokenizer.decode(output.sequences[0])

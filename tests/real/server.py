@@ -3,6 +3,7 @@
 import functools
 import os
 
+import pace
 import torch
 from fastapi import FastAPI
 
@@ -23,4 +24,5 @@ def encode(text):
 
 @app.get("/score")
 def score(text: str):
+    pace.step()
     return {"score": encode(text)[0, :, 0].mean().item()}

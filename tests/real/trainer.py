@@ -3,6 +3,7 @@
 import os
 import tempfile
 
+import pace
 import torch
 from transformers import AutoModelForCausalLM, Trainer, TrainingArguments, set_seed
 
@@ -15,6 +16,7 @@ class ScoringTrainer(Trainer):
         self.predictions = []
 
     def compute_loss(self, model, inputs, return_outputs=False, num_items_in_batch=None):
+        pace.step()
         outputs = model(**inputs)  # allocates
         if MISTAKE:
             self.predictions.append(outputs.logits.detach())

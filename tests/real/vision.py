@@ -2,6 +2,7 @@
 
 import os
 
+import pace
 import torch
 from torch.utils.data import DataLoader
 from torchvision import datasets, models, transforms
@@ -18,6 +19,7 @@ def main():
     total_loss = 0.0
     for _epoch in range(2):
         for images, labels in loader:
+            pace.step()
             optimizer.zero_grad()
             loss = torch.nn.functional.cross_entropy(model(images), labels)  # allocates
             loss.backward()
