@@ -1,7 +1,7 @@
 #!/usr/bin/env python3
 """Scores `leakline attach` as score.py scores `run`, and takes the same arguments.
 
-Each program's long loops are tripled until they last two seconds, and leakline attaches a third of the way through its work.
+Each program's long loops are tripled until they last two seconds, and leakline attaches a third of the way through.
 """
 
 import json
