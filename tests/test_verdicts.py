@@ -138,6 +138,12 @@ def test_many_quick_calls_from_a_thread_pool_are_enough_to_judge(leakline, mode,
     assert [paths(leak)[0] for leak in leaks(report) if leak["space"] == "cpu"] == holders
 
 
+def test_a_first_step_that_is_most_of_the_run_is_no_leak(leakline):
+    for _ in range(4):
+        report = leakline.python("slow_first_step.py").report()
+        assert report["verdict"] == "no-leak", summary(report)
+
+
 def test_a_jit_that_warms_up_levels_off(leakline, cc):
     run = leakline.python("warm_up.py", cc("warm_up.cpp", "-shared", "-fPIC"))
     report = run.report()

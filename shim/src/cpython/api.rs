@@ -164,7 +164,14 @@ impl Api {
                 2 => read::<u16>(start + 2 * index).into(),
                 _ => read::<u32>(start + 4 * index),
             };
-            let characters = (0..string.length().min(4096)).map(character);
+            let length = string.length().min(4096);
+            // Each census reads the name and file of every module.
+            if compact && ascii {
+                return Some(
+                    String::from_utf8_lossy(std::slice::from_raw_parts(start as *const u8, length)).into_owned(),
+                );
+            }
+            let characters = (0..length).map(character);
             compact.then(|| {
                 characters
                     .map(|code| char::from_u32(code).or(char::from_u32(RAW_BYTES | code & 0xff)).unwrap_or('?'))

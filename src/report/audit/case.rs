@@ -43,6 +43,11 @@ impl Stretch<'_> {
         }
     }
 
+    /// Its count was read too seldom for its steps.
+    pub fn is_coarse(&self) -> bool {
+        self.series.steps().is_some_and(|steps| self.series.windows.len() as f64 * FAR < steps.min(WINDOWS) as f64)
+    }
+
     pub fn points(&self, key: SiteKey) -> &[Point] {
         self.series.floors.get(&Subject::Site(key.0, key.1)).map_or(&[], Vec::as_slice)
     }
@@ -71,12 +76,6 @@ impl<'a> Audit<'a> {
         }
         let mut cases = Vec::from_iter(stretches.iter().map(|&stretch| self.case_over(stretch, key)));
         let whole = self.case_over(self.whole_run(), key);
-        let is_coarse = |stretch: &Stretch| {
-            stretch
-                .series
-                .steps()
-                .is_some_and(|steps| stretch.series.windows.len() as f64 * FAR < steps.min(WINDOWS) as f64)
-        };
         let covers = |stretch: &Stretch| {
             stretch.nest.is_none_or(|nest| nest.step_contains(catalog, facts.latest))
                 || stretch.edges(key).highest >= whole.judgement.reached
@@ -93,7 +92,7 @@ impl<'a> Audit<'a> {
             && whole.judgement.pace().is_some_and(|pace| {
                 pace.rises >= MANY && pace.rate * (whole.judgement.until - pace.since) >= LEAK_IN_ALL
             });
-        if !stretches.iter().any(|stretch| covers(stretch) && !is_coarse(stretch)) || time_tells_more {
+        if !stretches.iter().any(|stretch| covers(stretch) && !stretch.is_coarse()) || time_tells_more {
             cases.push(whole);
         }
         // What falls back between epochs is not growing in one of them.

@@ -5,7 +5,7 @@ use crate::growth::judge::{Course, Pace};
 use crate::growth::series::{Point, SiteKey, Subject, Total};
 use crate::replay::space_name;
 use crate::report::model::{Finding, Kind};
-use crate::thresholds::{FAR, MANY, MIB, SIDE_EFFECT, SIGNIFICANCE};
+use crate::thresholds::{FAR, LEAST_STEPS, MANY, MIB, SIDE_EFFECT, SIGNIFICANCE};
 use leakline_trace::Space;
 use std::collections::BTreeMap;
 
@@ -70,11 +70,18 @@ fn blame<'a>(
 
 /// The sites that are excused only by being small, or by each having risen but once.
 fn thin(audit: &Audit, stretch: Stretch, space: Space, cases: &Cases) -> Option<Sum> {
-    let is_outside_steps = |case: &Case| case.stretch.nest.is_none() || case.judgement.pace().is_none();
+    // What lies in a well-counted step is summed there. The whole run would add only its warm-up, such as compiling.
+    let is_outside_steps = |key: &SiteKey, Case { stretch, judgement, .. }: &Case| {
+        stretch.nest.is_none_or(|nest| {
+            let is_counted = stretch.series.steps() >= Some(LEAST_STEPS) && !stretch.is_coarse() && !nest.is_incidental;
+            let is_in_step = nest.step_contains(&audit.process.catalog, audit.growth.sites[key].latest);
+            judgement.pace().is_none() && !(is_counted && is_in_step)
+        })
+    };
     let is_open = |(key, case): &(&SiteKey, &Case)| {
         key.0 == space
             && case.standing == Standing::Excused
-            && (stretch.nest.is_some() || is_outside_steps(case) && audit.can_recur(**key))
+            && (stretch.nest.is_some() || is_outside_steps(key, case) && audit.can_recur(**key))
     };
     let rise = |key: &SiteKey| {
         let floors = || stretch.points(*key).iter().map(|point| point.floor);
