@@ -32,6 +32,8 @@ const LONGER_THAN_A_CALL: Nanos = 2 * SECOND;
 struct Climb {
     first: Bytes,
     highest: Bytes,
+    /// The standard deviation of its samples.
+    chance: Bytes,
     rises: u32,
     /// When the first and the last came.
     span: (Nanos, Nanos),
@@ -118,7 +120,8 @@ impl Attention {
         for row in checkpoint.rows.iter().filter(counts) {
             let climb = self.accounts.entry(row.account).or_default();
             // A few samples in a row happen by chance.
-            let least_bytes = (row.balance.variance as f64 * VARIANCE_UNIT).sqrt() as Bytes * 3;
+            climb.chance = (row.balance.variance as f64 * VARIANCE_UNIT).sqrt() as Bytes;
+            let least_bytes = climb.chance * 3;
             if climb.observe(row.floor, checkpoint.time) {
                 climb.looped_rises += u32::from(!checkpoint.turns.is_empty() || checkpoint.steps > 0);
                 if climb.at_census.0 >= 3 * LEAST_RISES {
@@ -151,7 +154,7 @@ impl Attention {
             self.accounts.get(account).is_some_and(|climb| {
                 climb.rises >= 2 * LEAST_RISES
                     && climb.persists(end)
-                    && climb.grown() >= least.max(climb.searched_at.saturating_mul(4))
+                    && climb.grown() >= (least + 2 * climb.chance).max(climb.searched_at.saturating_mul(4))
             })
         };
         // The small blocks that an operator makes beside its result go with that, if it is known who holds it.
