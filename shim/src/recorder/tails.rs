@@ -1,7 +1,6 @@
 //! A tail file. It is rewritten several times a second, which a shared file system would not bear from many
 //! processes, so it is mapped: the kernel keeps the newest bytes when the process is killed, and writes them when it likes.
 
-use crate::sys;
 use std::fs::File;
 use std::io::{self, Write};
 use std::os::fd::AsRawFd;
