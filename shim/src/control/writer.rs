@@ -114,7 +114,7 @@ fn flush_and_answer() {
 fn detach_descriptors() {
     const UNSHARE: u32 = 2;
     // SAFETY: closes only the descriptors of a table that is this thread's alone.
-    unsafe { libc::syscall(libc::SYS_close_range, 0, u32::MAX, UNSHARE) };
+    unsafe { sys::syscall!(SYS_close_range, 0, u32::MAX, UNSHARE) };
 }
 
 /// While there is no writer, the program's threads write through.

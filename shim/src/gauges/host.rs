@@ -13,6 +13,9 @@ pub static HOST: Lock<HostGauges> = Lock::new(HostGauges::new(false));
 /// The kernel walks the pages of so much in about 10 ms.
 const QUICK_RSS: Bytes = 1 << 30;
 
+/// A forked child that has copied this much since the last reading is at it still, however little it computes.
+const COPYING: Bytes = 1 << 20;
+
 /// When a reading includes PSS and the shared pages.
 pub enum Pages {
     IfDue,
@@ -26,6 +29,7 @@ pub struct HostGauges {
     next_pages: Nanos,
     /// In a forked child, the processor time after which the pages are read sooner than that.
     next_pages_worked: Nanos,
+    inherited: Bytes,
     cgroup: Option<Cgroup>,
 }
 
@@ -50,7 +54,7 @@ pub fn start_afresh(why: Afresh) {
 
 impl HostGauges {
     const fn new(forked: bool) -> Self {
-        HostGauges { forked, next: 0, next_pages: 0, next_pages_worked: 0, cgroup: None }
+        HostGauges { forked, next: 0, next_pages: 0, next_pages_worked: 0, inherited: Bytes::MAX, cgroup: None }
     }
 
     pub fn oom_kills(&mut self) -> Option<u64> {
@@ -93,11 +97,13 @@ impl HostGauges {
         };
         if is_wanted {
             // Reading `smaps` blocks the program's `mmap` and `brk`. Only a forked child needs it often, to see
-            // copy-on-write growth, and only while it works.
+            // copy-on-write growth, and only while it works or copies.
             let cost = timed(|| add_pages(&mut gauge, self.forked));
             let worked = clock::on_all_threads();
-            self.next_pages = time + cost * 1000;
-            self.next_pages_worked = worked + (worked / 8).clamp(cost * 50, cost * 500);
+            let soon_after = |then: Nanos| then + (then / 8).clamp(cost * 50, cost * 500);
+            let copied = gauge.inherited.map(|now| std::mem::replace(&mut self.inherited, now).saturating_sub(now));
+            self.next_pages = if copied >= Some(COPYING) { soon_after(time) } else { time + cost * 1000 };
+            self.next_pages_worked = soon_after(worked);
         }
         gauge
     }

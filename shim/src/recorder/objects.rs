@@ -1,6 +1,7 @@
 //! Decides when Python's small objects are sampled: when a loop begins and when arenas pile up, and no
 //! longer once that proves both costly and fruitless.
 
+use crate::state::config;
 use crate::sys::clock::{MILLISECOND, SECOND};
 use leakline_trace::{Bytes, Nanos};
 
@@ -8,7 +9,7 @@ use leakline_trace::{Bytes, Nanos};
 const HOT_OBJECTS: f64 = 1.5e6;
 /// A pause leaves one period's floor high, so that the next looks flat.
 const FLAT_PERIODS: u32 = 2;
-/// Python can tell that its allocator is wrapped, so a script that is over at once is left alone.
+/// Python can tell that its allocator is wrapped, so a script that is over at once is left alone, except by `--exact`.
 const FIRST_LOOK: Nanos = 100 * MILLISECOND;
 const GLIMPSE_EVERY: Nanos = 8 * MILLISECOND;
 
@@ -54,7 +55,7 @@ impl ObjectWatch {
             (self.period_start, self.allocated, self.floor, self.highest) = (now, 0, Bytes::MAX, None);
         }
         if !self.on {
-            let is_first_look = self.program_started && self.stops == 0 && now >= FIRST_LOOK;
+            let is_first_look = self.program_started && self.stops == 0 && (now >= FIRST_LOOK || config::get().exact);
             return self.has_arenas && (is_first_look || self.arenas >= 2 || is_new_loop);
         }
         self.floor = self.floor.min(live_bytes);

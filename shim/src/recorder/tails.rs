@@ -1,6 +1,7 @@
 //! A tail file. It is rewritten several times a second, which a shared file system would not bear from many
 //! processes, so it is mapped: the kernel keeps the newest bytes when the process is killed, and writes them when it likes.
 
+use crate::sys;
 use std::fs::File;
 use std::io::{self, Write};
 use std::os::fd::AsRawFd;
@@ -23,7 +24,7 @@ impl Mapping {
         let access = libc::PROT_READ | libc::PROT_WRITE;
         // SAFETY: a new mapping touches no existing memory, and only `Mapping` knows of it.
         unsafe {
-            let start = libc::syscall(libc::SYS_mmap, 0, length, access, libc::MAP_SHARED, file.as_raw_fd(), 0);
+            let start = sys::syscall!(SYS_mmap, 0, length, access, libc::MAP_SHARED, file.as_raw_fd(), 0);
             Ok((start != -1).then(|| {
                 libc::madvise(start as _, length, libc::MADV_DONTFORK);
                 Mapping { start: start as usize, length }
@@ -52,6 +53,6 @@ pub fn room_for(bytes: usize) -> usize {
 impl Drop for Mapping {
     fn drop(&mut self) {
         // SAFETY: nothing else refers to these pages.
-        unsafe { libc::syscall(libc::SYS_munmap, self.start, self.length) };
+        unsafe { sys::syscall!(SYS_munmap, self.start, self.length) };
     }
 }

@@ -2,7 +2,7 @@
 //! Nothing here allocates, because the message may be that memory has run out.
 
 use super::PATIENCE;
-use crate::sys::{context::Afresh, lock::Lock};
+use crate::sys::{self, context::Afresh, lock::Lock};
 use std::fmt::Display;
 use std::io::{Cursor, Write};
 
@@ -23,10 +23,10 @@ pub fn deliver() {
     let mut no_wait = libc::timespec { tv_sec: 0, tv_nsec: 0 };
     // SAFETY: the pointers are valid for the calls. Raw calls are no cancellation points.
     unsafe {
-        libc::syscall(libc::SYS_ppoll, &mut stderr, 1, &mut no_wait, 0, 0);
+        sys::syscall!(SYS_ppoll, &raw mut stderr, 1, &raw mut no_wait, 0, 0);
         // A full pipe would hold the program up, and one without a reader would end it with SIGPIPE.
         if stderr.revents == libc::POLLOUT {
-            libc::syscall(libc::SYS_write, stderr.fd, pending.get_ref().as_ptr(), pending.position());
+            sys::syscall!(SYS_write, stderr.fd, pending.get_ref().as_ptr(), pending.position());
             pending.set_position(0);
         }
     }

@@ -79,7 +79,7 @@ impl Worker {
         self.stopping.store(true, SeqCst);
         self.wake();
         // SAFETY: signal 0 only asks whether the thread exists.
-        let exists = |tid: u32| tid != 0 && unsafe { libc::syscall(libc::SYS_tgkill, sys::pid(), tid, 0) } == 0;
+        let exists = |tid: u32| tid != 0 && unsafe { sys::syscall!(SYS_tgkill, sys::pid(), tid, 0) } == 0;
         if sys::wait_until(limit, || !self.is_running() && !exists(self.tid.load(SeqCst))) {
             self.tid.store(0, SeqCst);
         }

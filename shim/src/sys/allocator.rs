@@ -56,7 +56,7 @@ unsafe impl dlmalloc::Allocator for Pages {
         let reserve = &raw const RESERVE as usize;
         let is_mapped = start as usize + size <= reserve || start as usize >= reserve + RESERVE_BYTES;
         // SAFETY: dlmalloc gives back only what it no longer uses, and the reserve is never unmapped.
-        let freed = is_mapped && unsafe { libc::syscall(libc::SYS_munmap, start, size) } == 0;
+        let freed = is_mapped && unsafe { super::syscall!(SYS_munmap, start, size) } == 0;
         MAPPED.fetch_sub(if freed { size } else { 0 }, Relaxed);
         freed
     }

@@ -16,7 +16,7 @@ pub fn entries(path: &Path) -> impl Iterator<Item = PathBuf> {
         if unread.is_empty() {
             let descriptor = folder.as_ref()?.as_raw_fd();
             // SAFETY: the buffer is as long as is said.
-            let length = unsafe { libc::syscall(libc::SYS_getdents64, descriptor, buffer.as_mut_ptr(), buffer.len()) };
+            let length = unsafe { super::syscall!(SYS_getdents64, descriptor, buffer.as_mut_ptr(), buffer.len()) };
             unread = 0..usize::try_from(length).ok()?;
         }
         let entry = &buffer[unread.clone()];

@@ -21,6 +21,13 @@ use std::time::Duration;
 
 pub use escape::contain;
 
+/// A raw system call. `libc::syscall` reads a whole word for each argument, and the upper half of a narrower one
+/// is whatever was there before, so each is widened here.
+macro_rules! syscall {
+    ($number:ident $(, $argument:expr)*) => { libc::syscall(libc::$number $(, $argument as usize)*) };
+}
+pub(crate) use syscall;
+
 /// No page is smaller, so what is readable at one address is so throughout such a stretch.
 pub const LEAST_PAGE: usize = 4096;
 
@@ -34,7 +41,7 @@ pub fn page_size() -> usize {
 pub fn map_pages(length: usize) -> Option<*mut u8> {
     let (access, flags) = (libc::PROT_READ | libc::PROT_WRITE, libc::MAP_PRIVATE | libc::MAP_ANONYMOUS);
     // SAFETY: a new anonymous mapping touches no existing memory.
-    let address = unsafe { libc::syscall(libc::SYS_mmap, 0, length, access, flags | libc::MAP_NORESERVE, -1, 0) };
+    let address = unsafe { syscall!(SYS_mmap, 0, length, access, flags | libc::MAP_NORESERVE, -1_isize, 0) };
     (address != -1).then_some(address as *mut u8)
 }
 
@@ -52,7 +59,7 @@ pub unsafe fn read<T: Copy>(address: usize) -> T {
 pub fn is_readable(address: usize) -> bool {
     let before = errno();
     // SAFETY: the kernel reads the set before it rejects the invalid `how`, and changes nothing.
-    unsafe { libc::syscall(libc::SYS_rt_sigprocmask, -1, address, 0, 8) };
+    unsafe { syscall!(SYS_rt_sigprocmask, -1_isize, address, 0, 8) };
     let readable = address != 0 && errno() != libc::EFAULT;
     set_errno(before);
     readable
@@ -84,7 +91,7 @@ pub fn pid() -> u32 {
 
 pub fn tid() -> u32 {
     // SAFETY: gettid takes no arguments.
-    unsafe { libc::syscall(libc::SYS_gettid) as u32 }
+    unsafe { syscall!(SYS_gettid) as u32 }
 }
 
 /// Whether a thread of this process is waiting for something, such as a lock. It allocates nothing.
@@ -93,9 +100,9 @@ pub fn is_asleep(tid: u32) -> bool {
     let _ = write!(&mut path[..], "/proc/self/task/{tid}/stat");
     // SAFETY: the path ends in a zero, and the buffer is as long as is said. Raw calls are no cancellation points.
     unsafe {
-        let file = libc::syscall(libc::SYS_openat, libc::AT_FDCWD, path.as_ptr(), libc::O_RDONLY | libc::O_CLOEXEC);
-        libc::syscall(libc::SYS_read, file, text.as_mut_ptr(), text.len());
-        libc::syscall(libc::SYS_close, file);
+        let file = syscall!(SYS_openat, libc::AT_FDCWD, path.as_ptr(), libc::O_RDONLY | libc::O_CLOEXEC);
+        syscall!(SYS_read, file, text.as_mut_ptr(), text.len());
+        syscall!(SYS_close, file);
     }
     // The state follows the thread's name, which is in brackets.
     text.rsplit(|&byte| byte == b')').next().is_some_and(|rest| rest.starts_with(b" S"))
@@ -106,12 +113,12 @@ pub fn wait(word: &AtomicU32, expected: u32, timeout: Duration) {
     let time = libc::timespec { tv_sec: timeout.as_secs() as _, tv_nsec: timeout.subsec_nanos().into() };
     let operation = libc::FUTEX_WAIT | libc::FUTEX_PRIVATE_FLAG;
     // SAFETY: both pointers are valid for the call.
-    unsafe { libc::syscall(libc::SYS_futex, word.as_ptr(), operation, expected, &time) };
+    unsafe { syscall!(SYS_futex, word.as_ptr(), operation, expected, &raw const time) };
 }
 
 pub fn wake(word: &AtomicU32) {
     // SAFETY: the pointer is valid for the call.
-    unsafe { libc::syscall(libc::SYS_futex, word.as_ptr(), libc::FUTEX_WAKE | libc::FUTEX_PRIVATE_FLAG, i32::MAX) };
+    unsafe { syscall!(SYS_futex, word.as_ptr(), libc::FUTEX_WAKE | libc::FUTEX_PRIVATE_FLAG, i32::MAX) };
 }
 
 /// Polls `done` for at most `limit`, and says whether it came true.

@@ -21,7 +21,7 @@ const WRAPPED_WITHIN: usize = 5;
 const MOST_PADDING: Bytes = 2 << 20;
 
 /// In the order in which they get to claim a block.
-#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash)]
 enum Role {
     Parameter,
     Buffer,
@@ -37,8 +37,8 @@ struct Survey<'a> {
     roles: Vec<Option<Role>>,
     /// The number of elements of each weight, and the bytes of one.
     weights: FxHashMap<u64, u64>,
-    /// By target, the bytes of each weight in it. A checkpoint that is mapped whole can hold more than weights.
-    weights_within: FxHashMap<u32, FxHashMap<NodeId, Bytes>>,
+    /// By target, the bytes of each weight or buffer in it. A checkpoint that is mapped whole holds both, and more.
+    within: FxHashMap<(u32, Role), FxHashMap<NodeId, Bytes>>,
 }
 
 impl Survey<'_> {
@@ -69,6 +69,11 @@ impl Survey<'_> {
         self.graph.owned(tensor).iter().copied().filter(is_data).collect()
     }
 
+    fn visible_bytes(&self, owned: Owned) -> Bytes {
+        let size = self.graph.targets.all[owned.target as usize].size;
+        owned.shape.map_or(size, |shape| self.graph.shapes.get(shape).bytes())
+    }
+
     /// Returns the blocks that had no such claim before.
     fn assign(&mut self, tensors: &[NodeId], role: Role) -> Vec<Owned> {
         let mut storages = Vec::from_iter(tensors.iter().flat_map(|&tensor| self.storages(tensor)));
@@ -91,8 +96,9 @@ impl Survey<'_> {
         for &tensor in &tensors {
             for owned in self.storages(tensor) {
                 let size = self.graph.targets.all[owned.target as usize].size;
-                let bytes = owned.shape.map_or(size, |shape| self.graph.shapes.get(shape).bytes());
-                let is_first = self.weights_within.entry(owned.target).or_default().insert(tensor, bytes).is_none();
+                let bytes = self.visible_bytes(owned);
+                let is_first =
+                    self.within.entry((owned.target, Role::Parameter)).or_default().insert(tensor, bytes).is_none();
                 let is_listed = storages.iter().any(|(other, _): &(Owned, Bytes)| other.target == owned.target);
                 if size.saturating_sub(bytes) > MOST_PADDING {
                     storages.extend((is_first && !is_listed).then_some((owned, bytes)));
@@ -104,6 +110,17 @@ impl Survey<'_> {
         let shapes = storages.iter().filter_map(|(owned, _)| Some(self.graph.shapes.get(owned.shape?)));
         self.weights.extend(shapes.map(|shape| (shape.elements(), shape.width)));
         (storages, own.is_some_and(|tensor| self.graph.torch.requires_grad(tensor)))
+    }
+
+    fn buffer(&mut self, buffer: Object) {
+        let tensors = self.graph.find(buffer).map_or(Vec::new(), |id| self.tensors_in(id).0);
+        self.assign(&tensors, Role::Buffer);
+        for tensor in tensors {
+            for owned in self.storages(tensor) {
+                let bytes = self.visible_bytes(owned);
+                self.within.entry((owned.target, Role::Buffer)).or_default().insert(tensor, bytes);
+            }
+        }
     }
 
     /// Gives saved tensors their role, and returns the size of the batch.
@@ -142,10 +159,15 @@ impl Survey<'_> {
         }
     }
 
-    fn weight_bytes(&self, target: u32, size: Bytes) -> Bytes {
-        let weights = self.weights_within.get(&target).into_iter().flat_map(|weights| weights.values());
-        let used = weights.fold(0, |sum, bytes| bytes.saturating_add(sum));
-        if size.saturating_sub(used) > MOST_PADDING { used } else { size }
+    /// The bytes of the weights and of the buffers in a block that has weights.
+    fn weights_and_buffers(&self, target: u32, size: Bytes) -> (Bytes, Bytes) {
+        let used = |role: Role| {
+            let tensors = self.within.get(&(target, role)).into_iter().flat_map(|tensors| tensors.values());
+            tensors.fold(0, |sum, bytes| bytes.saturating_add(sum)).min(size)
+        };
+        let weights = used(Role::Parameter);
+        let buffers = used(Role::Buffer).min(size - weights);
+        (if size - weights - buffers > MOST_PADDING { weights } else { size - buffers }, buffers)
     }
 
     fn shares(&self, layers: &FxHashMap<Object, u32>, peak_times: &[(Space, Nanos)]) -> Vec<Share> {
@@ -167,7 +189,11 @@ impl Survey<'_> {
             });
             (share.bytes, share.count) = (share.bytes + bytes, share.count + 1);
             match role {
-                Some(Role::Parameter) => share.roles.parameters += self.weight_bytes(id, bytes),
+                Some(Role::Parameter) => {
+                    let (weights, buffers) = self.weights_and_buffers(id, bytes);
+                    share.roles.parameters += weights;
+                    share.roles.buffers += buffers;
+                }
                 Some(Role::Buffer) => share.roles.buffers += bytes,
                 Some(Role::Optimizer) => share.roles.optimizer += bytes,
                 Some(Role::Gradient) => {
@@ -197,7 +223,7 @@ pub fn describe(graph: &mut Graph, roots: &[Root], occasion: Occasion, peak_time
         roles: vec![None; graph.targets.all.len()],
         graph,
         weights: FxHashMap::default(),
-        weights_within: FxHashMap::default(),
+        within: FxHashMap::default(),
     };
     let (layers, layer_of) = survey.modules(roots);
     let optimizers = survey.optimizers();

@@ -1,6 +1,6 @@
 //! The tree of `nn.Module`s, with repeated layers folded.
 
-use super::{Role, Survey, attribute, entries};
+use super::{Survey, attribute, entries};
 use crate::census::classes::{Kind, Part};
 use crate::census::graph::NodeId;
 use crate::census::link::Link;
@@ -89,8 +89,7 @@ impl Survey<'_> {
             }
         }
         for (_, buffer) in entries(self.graph, module, "_buffers") {
-            let tensors = self.graph.find(buffer).map_or(Vec::new(), |id| self.tensors_in(id).0);
-            self.assign(&tensors, Role::Buffer);
+            self.buffer(buffer);
         }
     }
 }
