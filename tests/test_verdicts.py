@@ -168,6 +168,11 @@ def test_the_last_steps_result_is_not_blamed_for_lost_references(leakline):
     assert leak["holders"] == []
 
 
+def test_a_cache_that_filled_in_the_slow_first_steps_is_no_leak(leakline):
+    report = leakline.python("stragglers.py").report()
+    assert (report["verdict"], report["findings"][0]["kind"]) == ("no-leak", "levels-off"), summary(report)
+
+
 def test_the_cache_of_pinned_memory_is_no_leak(gpu):
     report = gpu.python("pinned.py").report()
     assert report["verdict"] == "no-leak", summary(report)

@@ -21,6 +21,8 @@ pub(crate) struct Kept {
     pub path: String,
     pub owner: Option<String>,
     pub is_weak: bool,
+    /// No variable of the program's own leads to it.
+    pub is_librarys: bool,
     /// With the shortest holder's path behind it.
     pub wraps: Option<(Wrappers, String)>,
     pub statement: Option<Statement>,
@@ -76,7 +78,8 @@ impl Keepers {
             }
             let index = *self.indices.entry(key).or_insert(self.all.len());
             self.all.resize_with(self.all.len().max(index + 1), Kept::default);
-            let paths = keeper.holders.iter().filter_map(|&holder| Some(&census.holders.get(holder as usize)?.path));
+            let mut holders = keeper.holders.iter().filter_map(|&holder| census.holders.get(holder as usize));
+            let paths = holders.clone().map(|holder| &holder.path);
             for path in paths.clone() {
                 let known = self.by_holder.entry(path.clone()).or_default();
                 known.extend((!known.contains(&index)).then_some(index));
@@ -93,6 +96,7 @@ impl Keepers {
                 .min_by_key(|holder| holder.len())
                 .unwrap_or(&path)
                 .clone();
+            kept.is_librarys = holders.all(|holder| holder.library);
             kept.wraps = wraps.map(|wraps| (wraps, inside)).or(kept.wraps.take());
             (kept.path, kept.owner, kept.is_weak, kept.statement) =
                 (path, owner, is_weak, statement.or(kept.statement.take()));

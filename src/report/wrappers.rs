@@ -19,14 +19,15 @@ fn package(path: &str) -> &str {
     }
 }
 
-/// The sighting with most objects, if the bytes for each have been alike throughout.
+/// The sighting with most objects, if the bytes for each have been alike throughout. One sighting will do for the
+/// program's own container. A library has many that were filled as it was imported.
 fn in_step<'a>(kept: &'a Kept, growing: &Growing) -> Option<&'a Sighting> {
     let most =
         kept.sightings.iter().rev().max_by_key(|seen| seen.wrappers).filter(|seen| seen.wrappers >= FEW as u64)?;
     let (first, bytes) = (&kept.sightings[0], growing.floor_at(most.time));
     let (more_objects, more_bytes) = ((most.wrappers - first.wrappers) as f64, bytes - growing.floor_at(first.time));
     let is_alike = (1.0 / ALIKE..ALIKE).contains(&(more_bytes / more_objects / (bytes / most.wrappers as f64)));
-    (is_alike || kept.sightings.len() == 1).then_some(most)
+    (is_alike || kept.sightings.len() == 1 && !kept.is_librarys).then_some(most)
 }
 
 /// With the time of its census.
@@ -83,7 +84,26 @@ fn iterated_name(statement: &str) -> Option<&str> {
 
 #[cfg(test)]
 mod tests {
-    use super::iterated_name;
+    use super::*;
+
+    fn is_in_step(is_librarys: bool, objects: &[u64]) -> bool {
+        let sighting = |(&wrappers, second): (&u64, u64)| Sighting {
+            time: second * 1_000_000_000,
+            container: None,
+            object: 0,
+            frees: Vec::new(),
+            wrappers,
+        };
+        let kept = Kept { is_librarys, sightings: objects.iter().zip(1..).map(sighting).collect(), ..Kept::default() };
+        let floor = [(1.0, 1000), (2.0, 2000)];
+        in_step(&kept, &Growing { grew: &|_| true, floor: &floor, last_search: None }).is_some()
+    }
+
+    #[test]
+    fn a_librarys_container_must_be_seen_to_grow() {
+        assert!(is_in_step(false, &[50]) && is_in_step(true, &[50, 100]));
+        assert!(!is_in_step(true, &[50]) && !is_in_step(true, &[50, 50]));
+    }
 
     #[test]
     fn only_a_line_that_calls_nothing_else_names_an_iterator() {

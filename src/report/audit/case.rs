@@ -4,7 +4,7 @@ use super::{Audit, Stretch};
 use crate::growth::judge::{Course, Doubt, Floors, Judgement, Pace, judge};
 use crate::growth::series::{Edges, Point, SiteKey, Subject};
 use crate::report::oom::Death;
-use crate::thresholds::{FAR, FEW, LEAK_IN_ALL, LEAST_SECONDS, LEAST_STEPS, MANY, SLOWED, STEADY, WINDOWS};
+use crate::thresholds::{ALIKE, FAR, FEW, LEAK_IN_ALL, LEAST_SECONDS, LEAST_STEPS, MANY, SLOWED, STEADY, WINDOWS};
 use leakline_trace::StackId;
 
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
@@ -26,6 +26,14 @@ pub struct Case<'a> {
 impl<'a> Case<'a> {
     pub fn new(stretch: Stretch<'a>, judgement: Judgement) -> Case<'a> {
         Case { stretch, judgement, standing: Standing::Excused, initial: judgement.reached - judgement.growth }
+    }
+
+    /// Whether a clock that shows so many rises could settle it. Not if this one has seen them too, and doubts only
+    /// the last stragglers.
+    fn leaves_open(&self, key: SiteKey, rises: usize) -> bool {
+        let Course::Unclear { bytes, .. } = self.judgement.course else { return false };
+        let seen = self.stretch.points(key).windows(2).filter(|pair| pair[1].floor > pair[0].floor).count();
+        bytes >= self.judgement.growth * SLOWED || seen as f64 * ALIKE < rises as f64
     }
 }
 
@@ -87,10 +95,11 @@ impl<'a> Audit<'a> {
             case.stretch.nest.is_some_and(|nest| nest.is_incidental)
                 && case.judgement.growth < whole.judgement.growth / 2.0
         });
-        let time_tells_more = (missed_most || matches!(cases[0].judgement.course, Course::Unclear { .. }))
-            && whole.standing == Standing::Leak
+        let time_tells_more = whole.standing == Standing::Leak
             && whole.judgement.pace().is_some_and(|pace| {
-                pace.rises >= MANY && pace.rate * (whole.judgement.until - pace.since) >= LEAK_IN_ALL
+                (missed_most || cases[0].leaves_open(key, pace.rises))
+                    && pace.rises >= MANY
+                    && pace.rate * (whole.judgement.until - pace.since) >= LEAK_IN_ALL
             });
         if !stretches.iter().any(|stretch| covers(stretch) && !stretch.is_coarse()) || time_tells_more {
             cases.push(whole);

@@ -7,14 +7,23 @@ use crate::replay::space_name;
 use crate::report::keeping::Keeping;
 use crate::report::model::{Cause, Finding, Kind, Source};
 use crate::report::{blamed, undecided, wrappers};
-use crate::thresholds::{AFTERMATH, KIB, LEAK_IN_ALL, MANY, MIB};
+use crate::thresholds::{AFTERMATH, KIB, LEAK_IN_ALL, MANY, MIB, SLOWED};
 use leakline_trace::{NodeId, Space};
 
 impl Audit<'_> {
     /// The parts of a finding that follow from its course alone. Growth is `Minor` until it is found to matter.
     pub fn outline(&self, case: &Case, points: &[Point]) -> Option<Finding> {
         let (series, judgement) = (case.stretch.series, case.judgement);
-        let (kind, at, grown) = match judgement.course {
+        let course = match judgement.course {
+            // Its time is that of the last straggler, and not of a jump.
+            Course::Unclear { doubt: Doubt::FewRises(2..), bytes, at }
+                if case.standing == Standing::Excused && bytes < judgement.growth * SLOWED =>
+            {
+                Course::LevelledOff { at }
+            }
+            course => course,
+        };
+        let (kind, at, grown) = match course {
             Course::Rising(pace) => (Kind::Minor, Some(pace.since), judgement.growth),
             Course::LevelledOff { at } | Course::Unclear { doubt: Doubt::Paused, at, .. } => {
                 (Kind::LevelsOff, Some(at), if self.is_cut.0 { judgement.growth } else { judgement.reached })
