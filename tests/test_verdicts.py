@@ -173,6 +173,18 @@ def test_a_cache_that_filled_in_the_slow_first_steps_is_no_leak(leakline):
     assert (report["verdict"], report["findings"][0]["kind"]) == ("no-leak", "levels-off"), summary(report)
 
 
+def test_a_fall_in_the_blocks_is_no_rise_in_rss(leakline):
+    report = leakline.python("untouched_table.py").report()
+    lineless = [finding for finding in report["findings"] if not finding["site"]["file"]]
+    assert report["verdict"] == "no-leak", summary(report)
+    assert all(finding["grown_bytes"] < 16 << 20 for finding in lineless), summary(report)
+
+
+def test_the_count_of_a_rare_branch_is_not_taken_for_the_steps(leakline):
+    report = leakline.python("rare_branch.py").report()
+    assert report["verdict"] == "no-leak" and report["processes"][0]["steps"] in (None, 0, 400), summary(report)
+
+
 def test_the_cache_of_pinned_memory_is_no_leak(gpu):
     report = gpu.python("pinned.py").report()
     assert report["verdict"] == "no-leak", summary(report)

@@ -29,6 +29,8 @@ pub struct Loop {
     pub calls_backward: bool,
     /// A model is first called from elsewhere after it began.
     pub(crate) precedes_model: bool,
+    /// Its turns showed only when it took a branch, so there may have been many more.
+    pub(crate) counts_branch: bool,
 }
 
 #[derive(Clone, Copy, PartialEq)]
@@ -138,6 +140,7 @@ pub fn of(process: &Process) -> Vec<Loop> {
             calls_model: false,
             calls_backward: false,
             precedes_model: false,
+            counts_branch: false,
         };
         let key = (context(catalog, owner), statement.as_ref().map(|own| (own.first_line, own.last_line, &own.text)));
         if found.count >= 3 && (statement.is_some() || unquoted || is_callback) {
@@ -229,8 +232,10 @@ fn choose_head(mut heads: Vec<Head>) -> Option<Loop> {
     let is_sure =
         |level: &&[Head]| level.iter().filter(|head| !head.conditional && !head.found.counts_repeats).count() >= 2;
     let deepest = heads.chunk_by(|a, b| a.depth == b.depth).find(is_sure).map_or(usize::MAX, |level| level[0].depth);
+    let may_skip_turns = deepest == usize::MAX && heads.iter().any(|head| head.conditional);
     let candidates = heads.into_iter().filter(|head| head.depth <= deepest).map(|head| head.found);
-    candidates.rev().max_by_key(|found| (!found.counts_repeats, found.count))
+    let found = candidates.rev().max_by_key(|found| (!found.counts_repeats, found.count))?;
+    Some(Loop { counts_branch: may_skip_turns && !found.counts_repeats, ..found })
 }
 
 fn mark_model_calls(catalog: &Catalog, loops: &mut [Loop]) {

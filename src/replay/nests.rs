@@ -98,7 +98,7 @@ fn may_be_step(catalog: &Catalog, found: &Loop) -> bool {
         Role::Server => {
             found.calls_model || found.count >= LEAST_STEPS && loops::handler(catalog, found.head).is_some()
         }
-        Role::Ordinary | Role::Implicit => true,
+        Role::Ordinary | Role::Implicit => found.calls_model || found.count >= LEAST_STEPS || !found.counts_branch,
     }
 }
 

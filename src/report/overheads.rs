@@ -33,9 +33,10 @@ pub fn of(audit: &Audit, found: &[Finding], devices: &[DeviceSum]) -> Vec<Findin
     findings
 }
 
+/// A floor that has fallen has not risen, and must not add to what others leave unexplained.
 fn rise_since(series: &PhaseSeries, subject: Subject, window: usize) -> f64 {
     let highest = |points: &[Point]| points.iter().map(|point| point.floor).fold(0.0, f64::max);
-    series.floors.get(&subject).map_or(0.0, |points| highest(&points[window..]) - highest(&points[..=window]))
+    series.floors.get(&subject).map_or(0.0, |points| highest(points) - highest(&points[..=window]))
 }
 
 /// The rise over the last two thirds, which leaves out the warm-up.
