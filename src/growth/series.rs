@@ -6,7 +6,9 @@ use crate::replay::sites::{SiteId, Sites};
 use crate::replay::state::State;
 use crate::replay::survey::Process;
 use crate::thresholds::{LEAST_SECONDS, WINDOWS};
-use leakline_trace::{Account, Balance, Bytes, Checkpoint, MappedFiles, Reason, Record, Space, StackId, VARIANCE_UNIT};
+use leakline_trace::{
+    Account, Balance, Bytes, Checkpoint, MappedFiles, Nanos, Reason, Record, Space, StackId, VARIANCE_UNIT,
+};
 use rustc_hash::FxHashMap;
 use std::collections::BTreeMap;
 
@@ -132,6 +134,8 @@ pub struct Growth {
     pub(crate) mapped: BTreeMap<StackId, MappedFiles>,
     threads: u32,
     first_inherited: Option<Bytes>,
+    /// The time and bytes of the latest reading of RSS, and its floor with the one before.
+    resident: Option<(Nanos, Bytes, Bytes)>,
     climbs: FxHashMap<Account, Climb>,
 }
 
@@ -159,6 +163,7 @@ pub fn collect(process: &Process, phases: Vec<Phase>, sites: &mut Sites) -> Grow
         mapped: BTreeMap::new(),
         threads: 0,
         first_inherited: None,
+        resident: None,
         climbs: FxHashMap::default(),
     };
     process.file.read(|record| match &record {
@@ -269,7 +274,13 @@ impl Growth {
         let on_host = state.levels.iter().filter(|(space, _)| !space.is_device() && **space != Space::Handles);
         let mut gauges = vec![(Subject::Tracked, on_host.fold(0, |sum, (_, level)| level.floor.saturating_add(sum)))];
         if let Some(host) = state.host {
-            gauges.push((Subject::Resident, host.rss.saturating_sub(host.file_backed).saturating_sub(host.recorder)));
+            // One reading may have caught a block that lived for a moment, so it counts once the next confirms it.
+            let bytes = host.rss.saturating_sub(host.file_backed).saturating_sub(host.recorder);
+            let floor = self
+                .resident
+                .map_or(bytes, |(time, last, floor)| if time == host.time { floor } else { bytes.min(last) });
+            self.resident = Some((host.time, bytes, floor));
+            gauges.push((Subject::Resident, floor));
             gauges.extend(host.malloc_free.map(|bytes| (Subject::MallocFree, bytes)));
             gauges.extend(host.malloc_in_use.map(|bytes| (Subject::MallocInUse, bytes)));
             self.first_inherited = self.first_inherited.max(host.inherited);
