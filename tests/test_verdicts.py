@@ -185,6 +185,19 @@ def test_the_count_of_a_rare_branch_is_not_taken_for_the_steps(leakline):
     assert report["verdict"] == "no-leak" and report["processes"][0]["steps"] in (None, 0, 400), summary(report)
 
 
+@pytest.mark.parametrize("caller", ["pool", "loop"])
+def test_a_cache_that_fills_is_not_judged_by_the_count_of_its_misses(leakline, caller):
+    report = leakline.python("counted_misses.py", caller, "known").report()
+    assert report["verdict"] == "no-leak", summary(report)
+
+
+@pytest.mark.parametrize("caller", ["pool", "loop"])
+def test_misses_that_keep_coming_are_a_leak_whatever_follows(leakline, caller):
+    report = leakline.python("counted_misses.py", caller, "new").report()
+    assert leaks(report) == [finding_at(report, "counted_misses.py", "miss")], summary(report)
+    assert near(leaks(report)[0]["live_bytes"], 100 << 20, 0.1)
+
+
 def test_the_cache_of_pinned_memory_is_no_leak(gpu):
     report = gpu.python("pinned.py").report()
     assert report["verdict"] == "no-leak", summary(report)

@@ -200,7 +200,13 @@ fn by_handler(catalog: &Catalog, heads: &[Head]) -> Option<Loop> {
             fewest.insert(code, Loop { count: calls, counts_repeats: true, ..head.found.clone() });
         }
     }
-    fewest.into_values().max_by_key(|found| found.count)
+    let found = fewest.into_values().max_by_key(|found| found.count)?;
+    // A place is arrived at only from another. If that is always a branch, the calls that skipped it are not counted.
+    let own = || heads.iter().filter(|head| context(catalog, head.found.head) == context(catalog, found.head));
+    let branch_visits = own().filter(|head| head.conditional).map(|head| head.found.activity.turns.visits);
+    let counts_branch = own().filter(|head| !head.conditional).count() == 1
+        && branch_visits.fold(1, u64::saturating_add) >= found.count;
+    Some(Loop { counts_branch, ..found })
 }
 
 /// An iterator never overcounts, but misses the turns before its first reading and after its last. If it is

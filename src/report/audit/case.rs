@@ -3,6 +3,7 @@
 use super::{Audit, Stretch};
 use crate::growth::judge::{Course, Doubt, Floors, Judgement, Pace, judge};
 use crate::growth::series::{Edges, Point, SiteKey, Subject};
+use crate::replay::phases::Clock;
 use crate::report::oom::Death;
 use crate::thresholds::{ALIKE, FAR, FEW, LEAK_IN_ALL, LEAST_SECONDS, LEAST_STEPS, MANY, SLOWED, STEADY, WINDOWS};
 use leakline_trace::StackId;
@@ -34,6 +35,18 @@ impl<'a> Case<'a> {
         let Course::Unclear { bytes, .. } = self.judgement.course else { return false };
         let seen = self.stretch.points(key).windows(2).filter(|pair| pair[1].floor > pair[0].floor).count();
         bytes >= self.judgement.growth * SLOWED || seen as f64 * ALIKE < rises as f64
+    }
+
+    /// A count of a cache's misses rises with the cache, so by it the cache never slows. Time shows that it did.
+    fn is_steady_only_by_its_own_count(&self, key: SiteKey) -> bool {
+        let (series, points) = (self.stretch.series, self.stretch.points(key));
+        let counts_branch = matches!(&series.phase.clock, Clock::Loop(step) if step.counts_branch);
+        let Some((first, last)) = series.windows.first().zip(series.windows.last()) else { return false };
+        let middle = series.windows.partition_point(|window| window.seconds < (first.seconds + last.seconds) / 2.0);
+        let late_growth = points.get(middle).map(|point| self.judgement.reached - point.floor);
+        counts_branch
+            && self.standing == Standing::Leak
+            && late_growth.is_some_and(|bytes| bytes < self.judgement.growth * SLOWED)
     }
 }
 
@@ -84,6 +97,9 @@ impl<'a> Audit<'a> {
         }
         let mut cases = Vec::from_iter(stretches.iter().map(|&stretch| self.case_over(stretch, key)));
         let whole = self.case_over(self.whole_run(), key);
+        if matches!(whole.judgement.course, Course::LevelledOff { .. } | Course::Unclear { .. }) {
+            cases.iter_mut().filter(|case| case.is_steady_only_by_its_own_count(key)).for_each(|case| *case = whole);
+        }
         let covers = |stretch: &Stretch| {
             stretch.nest.is_none_or(|nest| nest.step_contains(catalog, facts.latest))
                 || stretch.edges(key).highest >= whole.judgement.reached
