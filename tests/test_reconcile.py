@@ -112,6 +112,13 @@ def test_fragmentation_counts_from_when_a_buffer_is_full(leakline, cc, filling_s
     assert (found["is_leak"], report["verdict"]) == (is_leak, "leak" if is_leak else "no-leak"), summary(report)
 
 
+@pytest.mark.parametrize(("later_kib", "verdict"), [("0", "no-leak"), ("64", "leak"), ("256", "leak")])
+def test_rss_is_put_down_to_a_cache_only_if_it_ends_when_that_is_full(leakline, cc, later_kib, verdict):
+    report = leakline.run(cc("cache_shadow.c"), later_kib, flags=["--exact"]).report()
+    assert report["verdict"] == verdict, summary(report)
+    assert [leak["kind"] for leak in leaks(report)] == ["unexplained"] * (verdict == "leak")
+
+
 def test_growth_that_nothing_explains_is_still_a_leak(leakline, cc):
     report = leakline.run(cc("resident.c"), "hides").report()
     (leak,) = leaks(report)

@@ -4,11 +4,11 @@
 use super::audit::{Audit, Case, Stretch};
 use super::model::{Finding, Holder, Kind, Source};
 use super::resources;
-use crate::growth::judge::Course;
+use crate::growth::judge::{Course, Floors, Pace, judge};
 use crate::growth::series::{Growth, PhaseSeries, Point, Subject};
 use crate::reconcile::device::DeviceSum;
 use crate::replay::survey::Process;
-use crate::thresholds::{FEW, LEAK_IN_ALL, SETTLING_SECONDS};
+use crate::thresholds::{FAR, FEW, LEAK_IN_ALL, SETTLING_SECONDS, STEADY};
 use leakline_trace::{Bytes, Space};
 
 pub fn of(audit: &Audit, found: &[Finding], devices: &[DeviceSum]) -> Vec<Finding> {
@@ -44,12 +44,28 @@ fn late_rise(series: &PhaseSeries, subject: Subject) -> f64 {
     rise_since(series, subject, series.windows.len() / 3)
 }
 
-/// The window by which the host's bounded growth, such as a replay buffer's, had ended.
-fn filled_by(series: &PhaseSeries, found: &[Finding]) -> usize {
-    let fills = |finding: &&Finding| matches!(finding.kind, Kind::Bounded | Kind::LevelsOff) && !finding.is_on_device();
+/// Bounded growth, such as a cache's or a replay buffer's.
+fn fills(found: &[Finding]) -> impl Iterator<Item = &Finding> {
+    found.iter().filter(|finding| matches!(finding.kind, Kind::Bounded | Kind::LevelsOff))
+}
+
+/// The window by which they had all ended.
+fn filled_by<'a>(series: &PhaseSeries, fills: impl Iterator<Item = &'a Finding>) -> usize {
     let full_at = |finding: &Finding| finding.bytes_per_second.map_or(finding.at_seconds, |_| Some(f64::INFINITY));
-    let seconds = found.iter().filter(fills).filter_map(full_at).fold(0.0, f64::max);
+    let seconds = fills.filter_map(full_at).fold(0.0, f64::max);
     series.windows.partition_point(|window| window.seconds <= seconds).saturating_sub(1)
+}
+
+/// Filling a cache, also one on a device, leaves staging buffers and holes on the host. A rise of RSS is the cache's
+/// if the cache is of its order, and what came once the cache was full is little, slower, and has no pace of its own.
+fn ended_with_a_cache(series: &PhaseSeries, found: &[Finding], pace: Pace, unexplained: f64) -> bool {
+    let cached: f64 = fills(found).map(|finding| finding.grown_bytes as f64).sum();
+    let full = filled_by(series, fills(found));
+    let (windows, points) = (&series.windows[full..], &series.floors[&Subject::Resident][full..]);
+    let at_its_pace = pace.rate * (windows[windows.len() - 1].x - windows[0].x);
+    unexplained < cached * FAR
+        && rise_since(series, Subject::Resident, full) < LEAK_IN_ALL.min(at_its_pace * STEADY)
+        && judge(Floors { windows, points, ..Floors::default() }).pace().is_none()
 }
 
 fn resident(audit: &Audit, stretch: Stretch, found: &[Finding]) -> Option<Finding> {
@@ -65,11 +81,12 @@ fn resident(audit: &Audit, stretch: Stretch, found: &[Finding]) -> Option<Findin
     let at_start = series.floors.get(&Subject::MallocFree).map_or(0.0, |points| points[points.len() / 3].floor);
     let by_malloc = late_rise(series, Subject::MallocFree).max(at_end - at_start) >= (risen - explained) / 2.0;
     // Kept blocks fragment the heap themselves. If they leak, they are what to fix; if they stop coming, so may this.
-    let unprovoked = beyond.min(rise_since(series, Subject::Resident, filled_by(series, found)));
+    let full = filled_by(series, fills(found).filter(|finding| !finding.is_on_device()));
+    let unprovoked = beyond.min(rise_since(series, Subject::Resident, full));
     // The first readings of RSS can date from the middle of the program's loading.
     let loaded = resident[resident.len() / 10].floor;
     let may_settle = by_malloc && (has_host_leak || unprovoked < loaded / 2.0 && series.seconds() < SETTLING_SECONDS);
-    let is_steady = trend.pace().is_some();
+    let is_steady = trend.pace().is_some_and(|pace| !ended_with_a_cache(series, found, pace, risen - explained));
     if beyond < LEAK_IN_ALL || !is_steady && !by_malloc {
         return None;
     }
