@@ -114,7 +114,8 @@ def test_fragmentation_counts_from_when_a_buffer_is_full(leakline, cc, filling_s
 
 @pytest.mark.parametrize(("later_kib", "verdict"), [("0", "no-leak"), ("64", "leak"), ("256", "leak")])
 def test_rss_is_put_down_to_a_cache_only_if_it_ends_when_that_is_full(leakline, cc, later_kib, verdict):
-    report = leakline.run(cc("cache_shadow.c"), later_kib, flags=["--exact"]).report()
+    # Optimised, its loop is split in two where the cache is full.
+    report = leakline.run(cc("cache_shadow.c", "-O0"), later_kib, flags=["--exact"]).report()
     assert report["verdict"] == verdict, summary(report)
     assert [leak["kind"] for leak in leaks(report)] == ["unexplained"] * (verdict == "leak")
 

@@ -7,7 +7,7 @@ use crate::replay::state::State;
 use crate::replay::survey::Process;
 use crate::thresholds::{LEAST_SECONDS, WINDOWS};
 use leakline_trace::{
-    Account, Balance, Bytes, Checkpoint, MappedFiles, Nanos, Reason, Record, Space, StackId, VARIANCE_UNIT,
+    Account, Balance, Bytes, Checkpoint, Level, MappedFiles, Nanos, Reason, Record, Space, StackId, VARIANCE_UNIT,
 };
 use rustc_hash::FxHashMap;
 use std::collections::BTreeMap;
@@ -89,6 +89,9 @@ pub struct PhaseSeries {
     pub(crate) edges: FxHashMap<SiteKey, Edges>,
     /// Where it begins and ends on its clock.
     pub(crate) span: (f64, f64),
+    /// How often RSS was read, and the most by which the host's blocks moved between two checkpoints.
+    pub(crate) readings: usize,
+    pub(crate) swing: Bytes,
     /// The least so far in the last window.
     open: FxHashMap<Subject, Point>,
     open_totals: FxHashMap<Total, Point>,
@@ -144,6 +147,8 @@ pub fn collect(process: &Process, phases: Vec<Phase>, sites: &mut Sites) -> Grow
     let series = |(phase, span)| PhaseSeries {
         phase,
         span,
+        readings: 0,
+        swing: 0,
         totals: BTreeMap::new(),
         edges: FxHashMap::default(),
         open_totals: FxHashMap::default(),
@@ -269,10 +274,14 @@ impl Growth {
         changed
     }
 
+    fn on_host(&self, measure: fn(&Level) -> Bytes) -> Bytes {
+        let levels = self.state.levels.iter().filter(|(space, _)| !space.is_device() && **space != Space::Handles);
+        levels.fold(0, |sum, (_, level)| measure(level).saturating_add(sum))
+    }
+
     fn gauges(&mut self) -> Vec<(Subject, Bytes)> {
         let state = &self.state;
-        let on_host = state.levels.iter().filter(|(space, _)| !space.is_device() && **space != Space::Handles);
-        let mut gauges = vec![(Subject::Tracked, on_host.fold(0, |sum, (_, level)| level.floor.saturating_add(sum)))];
+        let mut gauges = vec![(Subject::Tracked, self.on_host(|level| level.floor))];
         if let Some(host) = state.host {
             // One reading may have caught a block that lived for a moment, so it counts once the next confirms it.
             let bytes = host.rss.saturating_sub(host.file_backed).saturating_sub(host.recorder);
@@ -307,6 +316,8 @@ impl Growth {
     }
 
     fn update_phases(&mut self, process: &Process, changed: &[SiteKey], sample_bytes: Bytes) {
+        let is_new_reading = self.state.host.map(|host| host.time) != self.resident.map(|(time, ..)| time);
+        let swing = self.on_host(|level| level.ceiling.saturating_sub(level.floor));
         let (gauges, totals, now) = (self.gauges(), self.totals(process), self.state.checkpoints);
         for series in &mut self.phases {
             let (start, end) = (series.phase.start.checkpoint, series.phase.end.checkpoint);
@@ -315,6 +326,8 @@ impl Growth {
             let has_begun = now > start && (begun.x > 0.0 || series.phase.steps().is_none());
             if has_begun && now <= end {
                 series.sample_bytes = series.sample_bytes.max(sample_bytes);
+                series.readings += usize::from(is_new_reading);
+                series.swing = series.swing.max(swing);
                 if series.opens_window(begun) {
                     series.open.extend(gauges.iter().map(|&(subject, bytes)| (subject, Point::exactly(bytes as f64))));
                     series

@@ -8,7 +8,7 @@ use crate::growth::judge::{Course, Floors, Pace, judge};
 use crate::growth::series::{Growth, PhaseSeries, Point, Subject};
 use crate::reconcile::device::DeviceSum;
 use crate::replay::survey::Process;
-use crate::thresholds::{FAR, FEW, LEAK_IN_ALL, SETTLING_SECONDS, STEADY};
+use crate::thresholds::{FAR, FEW, LEAK_IN_ALL, MANY, SETTLING_SECONDS, STEADY};
 use leakline_trace::{Bytes, Space};
 
 pub fn of(audit: &Audit, found: &[Finding], devices: &[DeviceSum]) -> Vec<Finding> {
@@ -68,6 +68,11 @@ fn ended_with_a_cache(series: &PhaseSeries, found: &[Finding], pace: Pace, unexp
         && judge(Floors { windows, points, ..Floors::default() }).pace().is_none()
 }
 
+/// A few readings may each have caught more of a block that comes and goes. Many would show it falling back.
+fn may_be_passing_blocks(series: &PhaseSeries, pace: Pace, unexplained: f64) -> bool {
+    pace.rises < MANY && series.readings < pace.rises * MANY && unexplained <= series.swing as f64
+}
+
 fn resident(audit: &Audit, stretch: Stretch, found: &[Finding]) -> Option<Finding> {
     let series = stretch.series;
     let (resident, tracked) = (series.floors.get(&Subject::Resident)?, series.floors.get(&Subject::Tracked));
@@ -86,7 +91,10 @@ fn resident(audit: &Audit, stretch: Stretch, found: &[Finding]) -> Option<Findin
     // The first readings of RSS can date from the middle of the program's loading.
     let loaded = resident[resident.len() / 10].floor;
     let may_settle = by_malloc && (has_host_leak || unprovoked < loaded / 2.0 && series.seconds() < SETTLING_SECONDS);
-    let is_steady = trend.pace().is_some_and(|pace| !ended_with_a_cache(series, found, pace, risen - explained));
+    let is_steady = trend.pace().is_some_and(|pace| {
+        !ended_with_a_cache(series, found, pace, risen - explained)
+            && !may_be_passing_blocks(series, pace, risen - explained)
+    });
     if beyond < LEAK_IN_ALL || !is_steady && !by_malloc {
         return None;
     }
