@@ -1,6 +1,7 @@
 """expressions.py NAME: memory piles up inside one expression, or in a loop that is written as recursion."""
 
 import sys
+import time
 
 import torch
 
@@ -40,6 +41,10 @@ def one_deep_call():
 
 
 def recursion(left=400):
+    # With no loop to count it is judged by time, and a few milliseconds are too short.
+    until = time.thread_time() + 0.003
+    while time.thread_time() < until:
+        pass
     seen.append(next(batches) + 1)  # site: recursion
     return left > 1 and recursion(left - 1)
 
