@@ -44,8 +44,12 @@ impl<'a> Case<'a> {
         let Some((first, last)) = series.windows.first().zip(series.windows.last()) else { return false };
         let middle = series.windows.partition_point(|window| window.seconds < (first.seconds + last.seconds) / 2.0);
         let late_growth = points.get(middle).map(|point| self.judgement.reached - point.floor);
+        // A leak behind the cache is a small share of the bytes too, but its misses keep coming.
+        let last_quarter = last.seconds - (last.seconds - first.seconds) / 4.0;
+        let last_misses = series.windows.iter().filter(|window| window.seconds >= last_quarter).count();
         counts_branch
             && self.standing == Standing::Leak
+            && last_misses < MANY
             && late_growth.is_some_and(|bytes| bytes < self.judgement.growth * SLOWED)
     }
 }
