@@ -69,8 +69,8 @@ fn ended_with_a_cache(series: &PhaseSeries, found: &[Finding], pace: Pace, unexp
 }
 
 /// A few readings may each have caught more of a block that comes and goes. Many would show it falling back.
-fn may_be_passing_blocks(series: &PhaseSeries, pace: Pace, unexplained: f64) -> bool {
-    pace.rises < MANY && series.readings < pace.rises * MANY && unexplained <= series.swing as f64
+fn may_be_passing_blocks(series: &PhaseSeries, unexplained: f64) -> bool {
+    series.readings < MANY * MANY && unexplained <= series.swing as f64
 }
 
 fn resident(audit: &Audit, stretch: Stretch, found: &[Finding]) -> Option<Finding> {
@@ -92,8 +92,7 @@ fn resident(audit: &Audit, stretch: Stretch, found: &[Finding]) -> Option<Findin
     let loaded = resident[resident.len() / 10].floor;
     let may_settle = by_malloc && (has_host_leak || unprovoked < loaded / 2.0 && series.seconds() < SETTLING_SECONDS);
     let is_steady = trend.pace().is_some_and(|pace| {
-        !ended_with_a_cache(series, found, pace, risen - explained)
-            && !may_be_passing_blocks(series, pace, risen - explained)
+        !ended_with_a_cache(series, found, pace, risen - explained) && !may_be_passing_blocks(series, risen - explained)
     });
     if beyond < LEAK_IN_ALL || !is_steady && !by_malloc {
         return None;
