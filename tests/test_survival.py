@@ -68,8 +68,12 @@ def test_a_steady_run_makes_under_five_file_operations_a_second(leakline, tmp_pa
     code = "import time\nend = time.time() + 11\nwhile time.time() < end: bytearray(99_000); time.sleep(0.002)"
     watched = [strace, "-f", "-y", "-ttt", "--seccomp-bpf", "-e", "trace=%file,%desc", "-o", tmp_path / "calls"]
     trace = Leakline(tmp_path, watched).run(sys.executable, "-c", code, flags=flags).trace
-    times = [float(line.split()[1]) for line in (tmp_path / "calls").read_text().splitlines() if str(trace) in line]
-    assert 0 < sum(times[0] + 4 < time < times[0] + 10 for time in times) < 5 * 6
+    calls = [line for line in (tmp_path / "calls").read_text().splitlines() if str(trace) in line]
+    start = float(calls[0].split()[1])
+    steady = [line for line in calls if start + 4 < float(line.split()[1]) < start + 10]
+    # Each of the two tails is enlarged, in five calls, when a record first outgrows it. That may come at any time.
+    enlarging = sum(".tail" in line and "statx(" not in line for line in steady)
+    assert 0 < len(steady) - enlarging < 5 * 6 and enlarging <= 2 * 2 * 5
 
 
 def test_endless_code_objects_leave_the_recorder_small_and_flat(leakline):
