@@ -45,6 +45,8 @@ pub const LEAK_BY_TIME: f64 = 64.0 * KIB;
 pub const INTERPRETER_CACHES: f64 = 384.0 * KIB;
 /// Beside a leak, scattered growth below this share of it is its wrappers and the free lists that it drains.
 pub const SIDE_EFFECT: f64 = 0.02;
+/// A kept tensor's Python object, metadata and entry in its allocator take about half of this.
+pub const HEAP_PER_TENSOR: f64 = 1.5 * KIB;
 /// Pools that start their threads on demand stop below this many.
 pub const LEAKED_THREADS: f64 = 64.0;
 

@@ -198,6 +198,21 @@ def test_misses_that_keep_coming_are_a_leak_whatever_follows(leakline, caller):
     assert near(leaks(report)[0]["live_bytes"], 100 << 20, 0.1)
 
 
+@pytest.mark.parametrize("capacity", [160, 370, 1000])
+def test_the_heap_blocks_of_a_replay_buffers_tensors_are_no_leak(leakline, capacity):
+    report = leakline.python("replay_buffer.py", "cpu", str(capacity), "0").report()
+    assert report["verdict"] == "no-leak", summary(report)
+
+
+@pytest.mark.parametrize("capacity", [160, 1000])
+def test_a_replay_buffer_on_a_device_hides_no_more_than_the_report_says(gpu, capacity):
+    healthy = gpu.python("replay_buffer.py", "cuda", str(capacity), "0").report()
+    assert healthy["verdict"] == "no-leak", summary(healthy)
+    heap = next(space for space in healthy["processes"][0]["spaces"] if space["name"] == "heap")
+    planted = gpu.python("replay_buffer.py", "cuda", str(capacity), str(2 * heap["detectable_bytes_per_step"])).report()
+    assert finding_at(planted, "replay_buffer.py", "lost")["is_leak"], summary(planted)
+
+
 def test_the_cache_of_pinned_memory_is_no_leak(gpu):
     report = gpu.python("pinned.py").report()
     assert report["verdict"] == "no-leak", summary(report)

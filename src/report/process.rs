@@ -1,6 +1,6 @@
 //! The diagnosis of one process.
 
-use super::audit::Audit;
+use super::audit::{Audit, Fills};
 use super::model::*;
 use super::{Options, advice, attached, driver, fingerprint, known_causes, oom, overheads, survivors, undecided};
 use crate::growth::series::{self, Growth, Subject};
@@ -57,7 +57,7 @@ pub fn analyse(trace: &Trace, index: usize, options: &Options) -> Analysis {
         death,
         is_cut: (options.from.is_some(), options.to.is_some()),
     };
-    let mut findings = audit.findings();
+    let (mut findings, fills) = audit.findings();
     let censuses = attached::Censuses::read(process);
     if let Some(censuses) = &censuses {
         censuses.revise(&mut findings, audit.main().series);
@@ -81,7 +81,7 @@ pub fn analyse(trace: &Trace, index: usize, options: &Options) -> Analysis {
         .or_else(|| (!audit.can_clear()).then(|| undecided::too_short(main.steps(), process.is_attached)))
         .filter(|_| !leaks);
     let statement = if let Clock::Loop(found) = &main.phase.clock { Some(found) } else { None };
-    let (spaces, rss_growth) = (spaces(&audit, &findings), rss_growth(&audit));
+    let (spaces, rss_growth) = (spaces(&audit, &findings, &fills), rss_growth(&audit));
     let on_host = spaces.iter().filter(|space| !is_device_name(&space.name)).map(|space| space.growth_bytes);
     let on_host = on_host.fold(0, u64::saturating_add);
     let report = ProcessReport {
@@ -171,7 +171,7 @@ fn is_tool(trace: &Trace, process: &Process) -> bool {
         && run.any(outlives)
 }
 
-fn spaces(audit: &Audit, findings: &[Finding]) -> Vec<SpaceReport> {
+fn spaces(audit: &Audit, findings: &[Finding], fills: &Fills) -> Vec<SpaceReport> {
     let (process, growth) = (audit.process, audit.growth);
     let total = |name: Option<&str>, rate: fn(&Finding) -> Option<u64>| {
         let here = |finding: &&Finding| name.map_or(!finding.is_on_device(), |name| finding.space == name);
@@ -184,7 +184,7 @@ fn spaces(audit: &Audit, findings: &[Finding]) -> Vec<SpaceReport> {
         let filling = per_second.and(total(space.is_device().then_some(name.as_str()), Finding::filling_rate));
         let room = overheads::room(process, growth, space).zip(filling.filter(|&rate| rate > 0));
         let risen = findings.iter().filter(|finding| finding.space == name).map(|finding| finding.growth_bytes);
-        let power = audit.can_clear().then(|| audit.power(space));
+        let power = audit.can_clear().then(|| audit.power(space, fills));
         Some(SpaceReport {
             growth_bytes: risen.fold(0, u64::saturating_add),
             detectable_bytes_per_step: power.and_then(|power| power.0).map(|bytes| bytes.ceil() as u64),

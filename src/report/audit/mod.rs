@@ -3,6 +3,7 @@
 
 mod caps;
 mod case;
+mod fills;
 mod finding;
 mod recurrence;
 mod scattered;
@@ -18,6 +19,7 @@ use crate::replay::sites::Sites;
 use crate::replay::space_name;
 use crate::replay::survey::Process;
 pub use case::{Case, Standing};
+pub use fills::Fills;
 use std::cmp::Reverse;
 use std::collections::BTreeMap;
 
@@ -62,12 +64,14 @@ impl<'a> Audit<'a> {
     }
 
     /// One finding for each site that matters, and one in each space for the rest.
-    pub fn findings(&self) -> Vec<Finding> {
+    pub fn findings(&self) -> (Vec<Finding>, Fills) {
         let mut cases = BTreeMap::from_iter(self.growth.sites.keys().filter_map(|&key| Some((key, self.case(key)?))));
         let lineless = scattered::judge_together(self, &mut cases);
-        let (mut findings, mut rests) = (Vec::new(), BTreeMap::new());
+        let (mut findings, mut rests, mut fills) = (Vec::new(), BTreeMap::new(), Fills::default());
         for (key, case) in cases {
-            match self.site_finding(key, &case) {
+            let finding = self.site_finding(key, &case);
+            fills.add(key, &case, finding.as_ref());
+            match finding {
                 Some(finding) => findings.push(finding),
                 None => rests.entry(space_name(key.0)).or_insert_with(Vec::new).push(self.risen(&case)),
             }
@@ -90,8 +94,9 @@ impl<'a> Audit<'a> {
             }
             findings.push(finding);
         }
+        fills.excuse(self, &mut findings);
         findings.extend(rests.into_iter().filter_map(|(space, sizes)| rest(space?, &sizes)));
-        findings
+        (findings, fills)
     }
 }
 

@@ -52,7 +52,9 @@ fn blame<'a>(
     let Some((_, largest)) = leader.filter(|leader| leader.1 * FAR * MANY as f64 >= growth) else {
         let what = Some("spread over many lines, none of which grows much".to_owned());
         let finding = audit.outline(&together, &sum.points).filter(|_| fastest == 0.0 || stretch.nest.is_some())?;
-        return Some(Finding { space: space_name(space)?, kind: Kind::Unexplained, is_leak: true, what, ..finding });
+        let advice = Some("each line keeps a little: look for one container that gains something from all".to_owned());
+        let (space, kind) = (space_name(space)?, Kind::Unexplained);
+        return Some(Finding { space, kind, is_leak: true, what, advice, ..finding });
     };
     let blamed = Vec::from_iter(sum.suspects.into_iter().filter(|suspect| suspect.1 * FAR >= largest));
     let total: f64 = blamed.iter().map(|suspect| suspect.1).sum();

@@ -1,6 +1,6 @@
 //! Which growth is large enough to matter, and the least that would have been noticed.
 
-use super::{Audit, Case, Standing, Stretch};
+use super::{Audit, Case, Fills, Standing, Stretch};
 use crate::growth::judge::{Course, Judgement, Pace};
 use crate::growth::series::SiteKey;
 use crate::report::Rate;
@@ -102,17 +102,25 @@ impl Audit<'_> {
         if self.process.header.exact { 0.0 } else { self.main().series.sample_bytes as f64 * SAMPLES_TO_SHOW }
     }
 
-    /// The slowest steady leak that would have been found, in bytes a step and bytes a second.
-    pub fn power(&self, space: Space) -> (Option<f64>, f64) {
+    /// The least steady growth over the main stretch that is found.
+    pub(super) fn least_leak(&self, space: Space) -> f64 {
         let series = self.main().series;
-        let (steps, seconds) = (series.steps().map(|steps| steps.max(1) as f64), series.seconds().max(1e-9));
-        let by_rate = steps.map_or(LEAK_BY_TIME.max(LEAK_IN_ALL * seconds / 3600.0), |steps| LEAK_PER_STEP * steps);
-        let mut least = if self.shows_rates(self.main()) { by_rate.min(LEAK_IN_ALL) } else { LEAK_IN_ALL };
-        if space == Space::Heap {
-            let caches = self.process.catalog.python.as_ref().map_or(0.0, |_| INTERPRETER_CACHES);
-            let arenas = if self.process.vitals.arenas_only { UNSAMPLED_ARENAS } else { 0.0 };
-            least = least.max(caches).max(self.resolution() + arenas);
+        let by_time = LEAK_BY_TIME.max(LEAK_IN_ALL * series.seconds() / 3600.0);
+        let by_rate = series.steps().map_or(by_time, |steps| LEAK_PER_STEP * steps.max(1) as f64);
+        let least = if self.shows_rates(self.main()) { by_rate.min(LEAK_IN_ALL) } else { LEAK_IN_ALL };
+        if space != Space::Heap {
+            return least;
         }
-        (steps.map(|steps| least / steps), least / seconds)
+        let caches = self.process.catalog.python.as_ref().map_or(0.0, |_| INTERPRETER_CACHES);
+        let arenas = if self.process.vitals.arenas_only { UNSAMPLED_ARENAS } else { 0.0 };
+        least.max(caches).max(self.resolution() + arenas)
+    }
+
+    /// The slowest steady leak that would have been found, in bytes a step and bytes a second.
+    pub fn power(&self, space: Space, fills: &Fills) -> (Option<f64>, f64) {
+        let series = self.main().series;
+        let least = self.least_leak(space);
+        let least = if space == Space::Heap { fills.least_leak(least, &series.windows) } else { least };
+        (series.steps().map(|steps| least / steps.max(1) as f64), least / series.seconds().max(1e-9))
     }
 }
