@@ -20,12 +20,14 @@ from pathlib import Path
 
 RESULTS = "results.xml"
 TORCH_SLICES = 16
+# VSOCK leads out of a virtual machine, and its test can hang. Where UDP-Lite is missing, its errors end test_socket.
+IGNORED = ["--ignore", "*VSOCK*", "--ignore", "*UDPLITE*"]
 
 
 def parts() -> Iterator[tuple[str, list[str]]]:
     """Each part's name, and the arguments of a Python that writes its outcomes as JUnit XML."""
     for path in sorted(Path(sysconfig.get_path("stdlib"), "test").glob("test_*")):
-        yield f"cpython/{path.stem}", ["-m", "test", "--junit-xml", RESULTS, path.stem]
+        yield f"cpython/{path.stem}", ["-m", "test", *IGNORED, "--junit-xml", RESULTS, path.stem]
     pytest = ["-m", "pytest", "-p", "no:cacheprovider", "-c", os.devnull, f"--junit-xml={RESULTS}"]
     spec = importlib.util.find_spec("numpy")
     assert spec and spec.origin, "NumPy is not installed"
@@ -80,7 +82,7 @@ def main() -> int:
     if options.list:
         print(*(name for name, _ in chosen), sep="\n")
         return 0
-    tests, differences = 0, 0
+    tests, differences, empty = 0, 0, []
     for name, arguments in chosen:
         count, different = compare(arguments, options.timeout)
         # These suites have flaky tests of their own.
@@ -89,6 +91,9 @@ def main() -> int:
         for line in sorted(different):
             print(f"    {line}{' (not on a second try)' * (line in once)}", flush=True)
         tests, differences = tests + count, differences + len(different - once)
+        empty += [name] * (count == 0)
+    if empty:
+        print("no test ran, traced or not, in", *empty)
     print(f"{tests} tests in {len(chosen)} parts, {differences} differences")
     return int(differences > 0 or tests == 0)
 
