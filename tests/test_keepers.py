@@ -93,6 +93,11 @@ def test_an_iterator_is_inferred_where_nothing_else_owns_what_it_makes(with_exte
     assert "read_next" in run.text()
 
 
+def test_another_librarys_thread_does_not_work_for_backward(with_extension):
+    (leak,) = leaks(with_extension("prefetching.py").report())
+    assert is_at(leak["site"], "prefetching.py", "asks") and near(leak["live_bytes"], 200 * MIB // 4, 0.1)
+
+
 def test_a_pools_threads_work_for_the_call_that_woke_them_and_its_objects_are_inferred(with_extension):
     run = with_extension("pool_results.py")
     (leak,) = leaks(run.report())

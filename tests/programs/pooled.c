@@ -10,12 +10,14 @@ typedef struct {
 static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
 static pthread_cond_t asked = PTHREAD_COND_INITIALIZER, done = PTHREAD_COND_INITIALIZER;
 static size_t wanted;
+static int delay;
 static char *made;
 
 static void *work(void *unused) {
     pthread_mutex_lock(&lock);
     for (;;) {
         while (!wanted) pthread_cond_wait(&asked, &lock);
+        if (delay) usleep(delay);
         made = memset(malloc(wanted), 1, wanted);
         wanted = 0;
         pthread_cond_signal(&done);
@@ -43,6 +45,22 @@ static PyObject *compute(PyObject *module, PyObject *size) {
     return (PyObject *)result;
 }
 
+static PyObject *prefetch(PyObject *module, PyObject *size) {
+    pthread_mutex_lock(&lock);
+    wanted = PyLong_AsSize_t(size);
+    delay = 2000;
+    pthread_mutex_unlock(&lock);
+    pthread_cond_signal(&asked);
+    Py_RETURN_NONE;
+}
+
+static PyObject *wait_for_it(PyObject *module, PyObject *unused) {
+    pthread_mutex_lock(&lock);
+    while (wanted) pthread_cond_wait(&done, &lock);
+    pthread_mutex_unlock(&lock);
+    Py_RETURN_NONE;
+}
+
 /* Keeps all that it has read, where no Python object points to it. */
 static PyObject *read_next(PyObject *module, PyObject *unused) {
     static char **newest;
@@ -52,7 +70,13 @@ static PyObject *read_next(PyObject *module, PyObject *unused) {
     Py_RETURN_TRUE;
 }
 
-static PyMethodDef methods[] = {{"compute", compute, METH_O}, {"read_next", read_next, METH_NOARGS}, {0}};
+static PyMethodDef methods[] = {
+    {"compute", compute, METH_O},
+    {"prefetch", prefetch, METH_O},
+    {"wait", wait_for_it, METH_NOARGS},
+    {"read_next", read_next, METH_NOARGS},
+    {0},
+};
 static PyModuleDef definition = {PyModuleDef_HEAD_INIT, "pooled", NULL, -1, methods};
 
 PyMODINIT_FUNC PyInit_pooled(void) {

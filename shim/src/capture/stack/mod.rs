@@ -73,6 +73,10 @@ pub fn python_stack(thread: &Thread, depth: Depth) -> StackId {
         }
         let waiting = BACKWARD.load(Relaxed);
         thread.serves_backward.set(thread.serves_backward.get() || (waiting != 0 && depth == Depth::Python));
+        // A thread that has made no tensor for it may be another library's, at work for whoever woke it.
+        if waiting != 0 && !thread.serves_backward.get() && handovers::employer_of_block(thread) != StackId::NONE {
+            return StackId::NONE;
+        }
         thread.borrowed_stack.set(waiting != 0);
         return StackId(waiting);
     }
