@@ -164,7 +164,11 @@ fn despite_falls(floors: Floors, lasting: &[Point], falls: &Falls) -> Course {
             }
         }
         course @ Course::Unclear { doubt: Doubt::FewRises(2..), .. } if falls.wander == 0.0 => course,
-        course @ (Course::Jumped { .. } | Course::LevelledOff { .. }) if gained > falls.depth => course,
+        course @ (Course::Jumped { .. } | Course::LevelledOff { .. } | Course::Unclear { .. })
+            if gained > falls.depth =>
+        {
+            course
+        }
         _ => Course::FallsBack { height: falls.depth },
     }
 }

@@ -92,7 +92,9 @@ fn of_bursts(rises: &[Rise], bursts: &[Burst], stretch: Stretch) -> Course {
         return stopped(rises);
     }
     let (late_gain, mut judged) = (size(after(rises, midway)), (rises, bursts.to_vec()));
-    if let Some(tail) = tail_if_slowed(rises, bursts, end.x) {
+    // Of a few rises, one more at the very end is much of the second half.
+    let is_one_more = rises.len() < MANY && are_alike(&[size(rises) / rises.len() as f64, unproven]);
+    if let Some(tail) = tail_if_slowed(rises, bursts, end.x).filter(|_| !is_one_more) {
         match steady_tail(rises, end.x) {
             Some(tail) => judged = (tail, self::bursts(tail)),
             None if (2..MANY).contains(&tail.len()) => return unclear(Doubt::FewRises(tail.len()), size(tail)),

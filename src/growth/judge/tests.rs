@@ -212,14 +212,24 @@ fn even_jumps_have_not_slowed_wherever_the_middle_falls() {
 
 #[test]
 fn a_pool_that_grows_in_steps_and_shrinks_between_them_is_not_excused() {
-    let turns = [(0, 18), (6, 78), (27, 54), (28, 54), (29, 77), (54, 77), (57, 137), (77, 113), (80, 161), (103, 133)];
-    let turns = Vec::from_iter(turns.into_iter().chain([(104, 149), (117, 135)]));
+    let late_top = [(0, 18), (6, 78), (27, 54), (28, 54), (29, 77), (54, 77), (57, 137), (77, 113), (80, 161)];
+    let late_top = Vec::from_iter(late_top.into_iter().chain([(103, 133), (104, 149), (117, 135)]));
+    let few_bottoms = [(0, 0), (16, 2), (18, 30), (26, 30), (28, 88), (50, 65), (52, 122), (78, 96), (99, 96)];
+    let few_bottoms = Vec::from_iter(few_bottoms.into_iter().chain([(100, 116), (117, 116)]));
     let between = |pair: &[(usize, i32)]| {
         let (steps, from, to) = (5 * (pair[1].0 - pair[0].0), f64::from(pair[0].1), f64::from(pair[1].1));
         Vec::from_iter((0..steps).map(|step| (from + (to - from) * step as f64 / steps as f64) * MB))
     };
-    let levels = Vec::from_iter(turns.windows(2).flat_map(between));
-    assert!(!is_excused(course(&levels)), "{:?}", course(&levels));
+    for turns in [&late_top[..], &few_bottoms] {
+        let levels = Vec::from_iter(turns.windows(2).flat_map(between));
+        assert!(!is_excused(course(&levels)), "{turns:?}: {:?}", course(&levels));
+    }
+}
+
+#[test]
+fn a_jump_too_late_for_any_floor_still_shows_that_growth_has_not_slowed() {
+    let at = [(0.18, 8.0), (0.35, 11.0), (0.57, 23.0), (0.72, 9.0), (0.997, 16.0)].map(|(at, size)| (at, size * MB));
+    assert!(is_leak(course(&jumps(600, &at))), "{:?}", course(&jumps(600, &at)));
 }
 
 #[test]
