@@ -26,6 +26,8 @@ pub const SLOWED: f64 = 0.2;
 /// A quarter that gains this much of the quarter before is steady. A logarithm, the slowest growth
 /// without a limit, just passes.
 pub const STEADY: f64 = 0.7;
+/// So many readings of RSS cannot each have caught more of a block that comes and goes.
+pub const AMPLE_READINGS: usize = MANY * MANY;
 /// Standard deviations by which sampled growth must stand out.
 pub const SIGNIFICANCE: f64 = 3.0;
 /// The samples that it takes to stand out by that much, with a margin for chance.

@@ -279,17 +279,22 @@ impl Growth {
         levels.fold(0, |sum, (_, level)| measure(level).saturating_add(sum))
     }
 
+    /// A reading may have caught a block that lived for a moment, so it counts once the next confirms it.
+    /// Returns whether there was a new one.
+    fn take_reading(&mut self) -> bool {
+        let Some(host) = self.state.host.filter(|host| self.resident.is_none_or(|(time, ..)| time != host.time)) else {
+            return false;
+        };
+        let bytes = host.rss.saturating_sub(host.file_backed).saturating_sub(host.recorder);
+        self.resident = Some((host.time, bytes, self.resident.map_or(bytes, |(_, last, _)| bytes.min(last))));
+        true
+    }
+
     fn gauges(&mut self) -> Vec<(Subject, Bytes)> {
         let state = &self.state;
         let mut gauges = vec![(Subject::Tracked, self.on_host(|level| level.floor))];
         if let Some(host) = state.host {
-            // One reading may have caught a block that lived for a moment, so it counts once the next confirms it.
-            let bytes = host.rss.saturating_sub(host.file_backed).saturating_sub(host.recorder);
-            let floor = self
-                .resident
-                .map_or(bytes, |(time, last, floor)| if time == host.time { floor } else { bytes.min(last) });
-            self.resident = Some((host.time, bytes, floor));
-            gauges.push((Subject::Resident, floor));
+            gauges.extend(self.resident.map(|(.., floor)| (Subject::Resident, floor)));
             gauges.extend(host.malloc_free.map(|bytes| (Subject::MallocFree, bytes)));
             gauges.extend(host.malloc_in_use.map(|bytes| (Subject::MallocInUse, bytes)));
             self.first_inherited = self.first_inherited.max(host.inherited);
@@ -316,7 +321,7 @@ impl Growth {
     }
 
     fn update_phases(&mut self, process: &Process, changed: &[SiteKey], sample_bytes: Bytes) {
-        let is_new_reading = self.state.host.map(|host| host.time) != self.resident.map(|(time, ..)| time);
+        let is_new_reading = self.take_reading();
         let swing = self.on_host(|level| level.ceiling.saturating_sub(level.floor));
         let (gauges, totals, now) = (self.gauges(), self.totals(process), self.state.checkpoints);
         for series in &mut self.phases {

@@ -8,7 +8,7 @@ use crate::growth::judge::{Course, Floors, Pace, judge};
 use crate::growth::series::{Growth, PhaseSeries, Point, Subject};
 use crate::reconcile::device::DeviceSum;
 use crate::replay::survey::Process;
-use crate::thresholds::{FAR, FEW, LEAK_IN_ALL, MANY, SETTLING_SECONDS, STEADY};
+use crate::thresholds::{AMPLE_READINGS, FAR, FEW, LEAK_IN_ALL, SETTLING_SECONDS, STEADY};
 use leakline_trace::{Bytes, Space};
 
 pub fn of(audit: &Audit, found: &[Finding], devices: &[DeviceSum]) -> Vec<Finding> {
@@ -70,21 +70,21 @@ fn ended_with_a_cache(series: &PhaseSeries, found: &[Finding], pace: Pace, unexp
 
 /// A few readings may each have caught more of a block that comes and goes. Many would show it falling back.
 fn may_be_passing_blocks(series: &PhaseSeries, unexplained: f64) -> bool {
-    series.readings < MANY * MANY && unexplained <= series.swing as f64
+    series.readings < AMPLE_READINGS && unexplained <= series.swing as f64
 }
 
 fn resident(audit: &Audit, stretch: Stretch, found: &[Finding]) -> Option<Finding> {
     let series = stretch.series;
     let (resident, tracked) = (series.floors.get(&Subject::Resident)?, series.floors.get(&Subject::Tracked));
     let (risen, explained) = (late_rise(series, Subject::Resident), late_rise(series, Subject::Tracked));
-    let trend = stretch.judge(resident);
+    let (unexplained, trend) = (risen - explained, stretch.judge(resident));
     // Where the hooks' blocks grow too, malloc's overhead on them is no finding of its own.
     let has_host_leak = found.iter().any(|finding| finding.is_leak && !finding.is_on_device());
     let beyond = risen - explained * if has_host_leak { 4.0 } else { 2.0 };
     // Malloc is asked seldom where asking is slow, but always at the end.
     let at_end = audit.growth.state.host.and_then(|gauge| gauge.malloc_free).unwrap_or(0) as f64;
     let at_start = series.floors.get(&Subject::MallocFree).map_or(0.0, |points| points[points.len() / 3].floor);
-    let by_malloc = late_rise(series, Subject::MallocFree).max(at_end - at_start) >= (risen - explained) / 2.0;
+    let by_malloc = late_rise(series, Subject::MallocFree).max(at_end - at_start) >= unexplained / 2.0;
     // Kept blocks fragment the heap themselves. If they leak, they are what to fix; if they stop coming, so may this.
     let full = filled_by(series, fills(found).filter(|finding| !finding.is_on_device()));
     let unprovoked = beyond.min(rise_since(series, Subject::Resident, full));
@@ -92,13 +92,13 @@ fn resident(audit: &Audit, stretch: Stretch, found: &[Finding]) -> Option<Findin
     let loaded = resident[resident.len() / 10].floor;
     let may_settle = by_malloc && (has_host_leak || unprovoked < loaded / 2.0 && series.seconds() < SETTLING_SECONDS);
     let is_steady = trend.pace().is_some_and(|pace| {
-        !ended_with_a_cache(series, found, pace, risen - explained) && !may_be_passing_blocks(series, risen - explained)
+        !ended_with_a_cache(series, found, pace, unexplained) && !may_be_passing_blocks(series, unexplained)
     });
     if beyond < LEAK_IN_ALL || !is_steady && !by_malloc {
         return None;
     }
     let outline = audit.outline(&Case::new(stretch, trend), resident)?;
-    let part = |bytes: u64| (bytes as f64 * (risen - explained) / risen) as u64;
+    let part = |bytes: u64| (bytes as f64 * unexplained / risen) as u64;
     let mut finding = Finding {
         space: "heap".to_owned(),
         kind: if by_malloc { Kind::Fragmentation } else { Kind::Unexplained },
