@@ -62,6 +62,12 @@ def test_a_trickle_is_minor(leakline):
     assert (report["verdict"], finding_at(report, "shapes.py", "minor")["kind"]) == ("no-leak", "minor")
 
 
+def test_a_workspace_on_its_line_does_not_make_a_trickle_a_leak(leakline):
+    report = leakline.python("beside_a_workspace.py").report()
+    (trickle,) = [finding for finding in report["findings"] if finding["space"] == "cpu" and not finding["is_rest"]]
+    assert trickle["kind"] == "minor" and near(trickle["live_bytes"], 599 * 512, 0.1), summary(report)
+
+
 def test_five_steps_are_too_short(leakline):
     assert leakline.python("shapes.py", "short").report()["verdict"] == "too-short"
 

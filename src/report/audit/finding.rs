@@ -118,13 +118,13 @@ impl Audit<'_> {
             Some(_) => edges.closing.clamp(reached, 2.0 * reached),
             None => reached + pace.rate * (series.span.1 + one_step - case.judgement.until).max(0.0),
         };
-        // What the end shows is the truth, unless it was let go.
-        let last = facts.last.bytes as f64;
-        let is_kept = !self.is_cut.1 && (reached..=expected * (1.0 + 2.5 * AFTERMATH)).contains(&last);
-        let end = if is_kept { last } else { expected }.round();
         let unseen = series.windows.first().map_or(0.0, |first| pace.rate * (first.x + one_step - series.span.0));
-        let is_older = case.initial > 2.0 * unseen && case.initial > end * AFTERMATH && finding.bursts.is_none();
+        let is_older = case.initial > 2.0 * unseen && case.initial > expected * AFTERMATH && finding.bursts.is_none();
         let before = if self.is_cut.0 || is_older { (case.initial - unseen).max(0.0) } else { 0.0 };
+        // What the end shows is the truth, unless it was let go or has the last step's leftovers.
+        let last = facts.last.bytes as f64;
+        let is_kept = !self.is_cut.1 && (reached..=expected + (expected - before) * 2.5 * AFTERMATH).contains(&last);
+        let end = if is_kept { last } else { expected }.round();
         (finding.live_bytes, finding.grown_bytes) = ((end - before) as u64, (end - before) as u64);
         finding.growth_bytes = if self.is_cut.0 { finding.grown_bytes } else { end as u64 };
         finding.count = Some(match self.is_cut {

@@ -66,9 +66,11 @@ impl Audit<'_> {
         let keeps_large_blocks = || {
             site.is_some_and(|key| {
                 let edges = stretch.edges(key);
-                let bytes = stretch.points(key).iter().map(|point| point.exact).fold(0.0, f64::max);
-                edges.most_exact_count - edges.first_exact_count >= MANY as u64
-                    && bytes >= (edges.most_exact_count as f64 * LARGE_BLOCK).max(grown / 2.0)
+                let exact = || stretch.points(key).iter().map(|point| point.exact);
+                // What the line held from the start, such as a workspace, is not what it keeps.
+                let bytes = exact().fold(0.0, f64::max) - exact().next().unwrap_or(0.0);
+                let blocks = edges.most_exact_count - edges.first_exact_count;
+                blocks >= MANY as u64 && bytes >= (blocks as f64 * LARGE_BLOCK).max(grown / 2.0)
             })
         };
         match (self.max_growth, per_step) {
