@@ -2,7 +2,7 @@
 
 import pytest
 
-from support import KIB
+from support import KIB, ROOT
 from support.reports import finding_at, is_at, leaks, near, paths, summary
 
 SIZE = 100_000
@@ -172,6 +172,11 @@ def test_the_last_steps_result_is_not_blamed_for_lost_references(leakline):
     leak = finding_at(leakline.python("lost_references.py").report(), "lost_references.py", "floats")
     assert leak["is_leak"] and near(leak["bytes_per_step"], 300 * 24, 0.3)
     assert leak["holders"] == []
+
+
+def test_a_container_that_filled_in_the_first_steps_is_not_blamed_for_what_came_later(leakline):
+    (leak,) = leaks(leakline.python("filled_early.py", env={"PYTHONPATH": ROOT / "python"}).report())
+    assert is_at(leak["site"], "filled_early.py", "both") and leak["holders"] == []
 
 
 def test_a_cache_that_filled_in_the_slow_first_steps_is_no_leak(leakline):

@@ -6,6 +6,8 @@ use super::wrappers;
 use crate::growth::blame::Growing;
 use crate::growth::holders::{self, Holding};
 use crate::growth::series::{Growth, PhaseSeries, SiteKey};
+use crate::replay::keepers::Kept;
+use crate::thresholds::FAR;
 use leakline_trace::Nanos;
 
 const MAX_HOLDERS: usize = 12;
@@ -30,6 +32,13 @@ pub(super) fn holders(
     if !tracks.iter().all(|track| is_weak(&track.holding)) {
         tracks.retain(|track| !is_weak(&track.holding));
     }
+    // A line can also have made something that was there from the start, such as a workspace.
+    let older = finding.floor.last().map_or(0, |last| last.1.saturating_sub(finding.live_bytes)) as f64;
+    for track in &mut tracks {
+        if keeping.keeper(&track.holding).is_some_and(|kept| filled_early(kept, |at| growing.floor_at(at) - older)) {
+            track.lengths = track.lengths.map(|(_, latest)| (latest, latest));
+        }
+    }
     let mut holdings = if grows {
         growing.holders(tracks)
     } else {
@@ -45,8 +54,6 @@ pub(super) fn holders(
     {
         holdings.retain(|holding| lengthens(holding) || holding.bytes > largest / 2);
     }
-    // A line can also have made something that was there from the start, such as a workspace.
-    let older = finding.floor.last().map_or(0, |last| last.1.saturating_sub(finding.live_bytes)) as f64;
     let explains = |holding: &Holding| holding.bytes as f64 >= (growing.floor_at(holding.time) - older) / 2.0;
     let is_unexplained = grows && !holdings.first().is_some_and(explains);
     let inferred = is_unexplained.then(|| wrappers::holder(keeping, finding, &growing)).flatten();
@@ -83,6 +90,13 @@ pub(super) fn holders(
     holders.into_iter().take(MAX_HOLDERS).map(finish).collect()
 }
 
+/// Whether a container was seen to keep its length while most of the site's growth came, as an optimizer's state does.
+fn filled_early(kept: &Kept, grown_by: impl Fn(Nanos) -> f64) -> bool {
+    let reached = kept.span().1;
+    let still = kept.sightings.iter().rfind(|seen| seen.length() == reached.length()).unwrap_or(reached);
+    grown_by(still.time) > grown_by(reached.time).max(0.0) * FAR
+}
+
 /// Two paths behind one keeper may be two fields of its items, or two names for one.
 fn merge(known: &mut Holder, other: Holder, finding: &Finding) {
     let most = known.frees_bytes.unwrap_or(0).min(finding.live_bytes);
@@ -103,9 +117,7 @@ fn at_the_end(frees: u64, holder: &Holder, finding: &Finding, site_then: f64) ->
 }
 
 fn items_per_step(keeping: Keeping, series: &PhaseSeries, holder: &Holder) -> Option<f64> {
-    let is_its = |kept: &&crate::replay::keepers::Kept| {
-        Some(&kept.path) == holder.keeper.as_ref() && kept.sightings[0].container.is_some()
-    };
+    let is_its = |kept: &&Kept| Some(&kept.path) == holder.keeper.as_ref() && kept.sightings[0].container.is_some();
     let (first, longest) = keeping.process.keepers.all.iter().find(is_its)?.span();
     let step = |time| counted_at(series, time).map_or(Some(series.span.1 as u64), |at| at.step);
     let steps =
