@@ -4,6 +4,7 @@
 mod falls;
 mod rhythm;
 mod rises;
+mod sampled;
 #[cfg(test)]
 mod tests;
 
@@ -12,6 +13,7 @@ use crate::thresholds::{AFTERMATH, FAR, FEW, SIGNIFICANCE};
 use falls::Falls;
 use rhythm::Stretch;
 use rises::Rise;
+pub use sampled::judge_by_parts;
 
 /// A series to be judged, with what is known around it.
 #[derive(Clone, Copy, Default)]

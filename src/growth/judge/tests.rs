@@ -253,3 +253,29 @@ fn a_spike_does_not_hide_a_slow_leak() {
     let spike = Vec::from_iter((0..600).map(|step| f64::from((180..200).contains(&step)) * 900.0 * MB));
     assert!(is_leak(course(&plus(spike, running(600, |_, level| level + MB / 10.0)))));
 }
+
+/// A list's buffer gains 600 bytes a step for 600 steps, and its items `bytes(step)`, of which few are sampled.
+fn rate_of_list(rng: &mut Rng, bytes: impl Fn(usize) -> f64) -> Option<f64> {
+    const SAMPLE: f64 = MB / 2.0;
+    let samples = running(600, |step, count| count + f64::from(rng.f64() < bytes(step) / SAMPLE));
+    let point = |step: usize| {
+        let (exact, sampled) = ((step / 30 * 30 * 600) as f64, samples[step] * SAMPLE);
+        Point { floor: exact + sampled, variance: sampled * SAMPLE, exact }
+    };
+    let steps = || (0..600).step_by(5);
+    let windows = Vec::from_iter(steps().map(|step| Window { x: step as f64, seconds: step as f64 / 10.0 }));
+    let points = Vec::from_iter(steps().map(point));
+    let floors = Floors { windows: &windows, points: &points, sample_bytes: SAMPLE, ..Floors::default() };
+    judge_by_parts(floors).pace().map(|pace| pace.rate)
+}
+
+#[test]
+fn a_few_samples_count_beside_an_exact_part_that_keeps_rising() {
+    let share_over_1_kib = |bytes: fn(usize) -> f64| {
+        let is_over = |&seed: &u64| rate_of_list(&mut Rng::with_seed(seed), bytes) > Some(1024.0);
+        (0..DRAWS).filter(is_over).count() as f64 / DRAWS as f64
+    };
+    assert!(share_over_1_kib(|_| 8000.0) > 0.9, "{}", share_over_1_kib(|_| 8000.0));
+    assert!(share_over_1_kib(|_| 300.0) < 0.01);
+    assert!(share_over_1_kib(|step| if step < 150 { 30_000.0 } else { 0.0 }) < 0.01, "items that stopped coming");
+}

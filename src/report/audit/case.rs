@@ -1,11 +1,11 @@
 //! Judges one site, over the stretch of the run that says most about it.
 
 use super::{Audit, Stretch};
-use crate::growth::judge::{Course, Doubt, Floors, Judgement, Pace, judge};
+use crate::growth::judge::{Course, Doubt, Floors, Judgement, Pace, judge, judge_by_parts};
 use crate::growth::series::{Edges, Point, SiteKey, Subject};
 use crate::replay::phases::Clock;
 use crate::report::oom::Death;
-use crate::thresholds::{ALIKE, FAR, FEW, LEAK_IN_ALL, LEAST_SECONDS, LEAST_STEPS, MANY, SLOWED, STEADY, WINDOWS};
+use crate::thresholds::{ALIKE, FAR, FEW, LEAK_IN_ALL, LEAST_SECONDS, LEAST_STEPS, MANY, SLOWED, WINDOWS};
 use leakline_trace::StackId;
 
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
@@ -170,15 +170,7 @@ impl<'a> Audit<'a> {
         let exit =
             if self.nests.is_empty() && self.process.catalog.python.is_some() { LEAST_SECONDS / FAR } else { 0.0 };
         let closing = stretch.edges(key).closing;
-        let judge_as = |points| judge(Floors { starts_empty, closing, exit, ..stretch.floors(points) });
-        let all = judge_as(points);
-        if !all.estimated {
-            return all;
-        }
-        // One chance sample can outweigh a small leak that was recorded exactly.
-        let exact = Vec::from_iter(points.iter().map(|point| Point::exactly(point.exact)));
-        let exact = judge_as(&exact);
-        if exact.pace().is_some() && (all.pace().is_none() || exact.growth > all.growth * STEADY) { exact } else { all }
+        judge_by_parts(Floors { starts_empty, closing, exit, ..stretch.floors(points) })
     }
 
     /// A census outranks a curve: a container that has gained an item with each rise will go on doing so.
