@@ -21,7 +21,7 @@ pub fn deepest(floors: impl IntoIterator<Item = f64>) -> f64 {
 }
 
 impl Falls {
-    /// None if the floor never fell, or by nothing beside what its last quarter gained.
+    /// None if the floor never fell, or by nothing beside what it gained in its last quarter, or above its last tooth.
     pub fn of(windows: &[Window], points: &[Point], lasting: &[Point]) -> Option<Falls> {
         let (depth, last) = (deepest(points.iter().map(|point| point.floor)), points.len() - 1);
         if depth * FAR <= lasting[last].floor - lasting[last * 3 / 4].floor {
@@ -43,10 +43,11 @@ impl Falls {
             }
         }
         let outlasted = windows.iter().rposition(|window| window.x + FEW as f64 * longest <= windows[last].x);
-        Some(Falls {
+        let top = points[..bottom].iter().map(|point| point.floor).fold(0.0, f64::max);
+        (depth * FAR > lasting[last].floor - top).then(|| Falls {
             count,
             depth,
-            top: points[..bottom].iter().map(|point| point.floor).fold(0.0, f64::max),
+            top,
             wander: 2.0 * drift.max(deepest(bottoms)),
             proven: bottom.max(outlasted.unwrap_or(0)),
         })

@@ -153,18 +153,23 @@ fn despite_falls(floors: Floors, lasting: &[Point], falls: &Falls) -> Course {
     let (proven, last) = (&lasting[..=falls.proven], lasting[lasting.len() - 1]);
     let gained = proven[falls.proven].floor - proven[0].floor;
     let end = floors.windows[lasting.len() - 1].x;
+    let whole = of_lasting(floors, lasting, falls.wander);
     match of_lasting(Floors { starts_empty: false, closing: 0.0, ..floors }, proven, falls.wander) {
         // A few bottoms can lie in rising order by chance, but not by more than a fall's depth.
         Course::Rising(pace) if pace.rises > FEW + 1 || gained > falls.depth => Course::Rising(pace),
         Course::Rising(pace) => Course::Unclear { doubt: Doubt::FewRises(pace.rises), bytes: gained, at: end },
+        // Bottoms that have climbed a few times already make the last climb one more.
+        Course::Unclear { doubt: Doubt::FewRises(FEW..), .. }
+            if gained > falls.depth && matches!(whole, Course::Rising(_)) =>
+        {
+            whole
+        }
         _ if falls.depth < 2.0 * SIGNIFICANCE * last.variance.sqrt() && gained < falls.depth => Course::Faint,
         // The more teeth have fallen, the further the next may outgrow them.
-        _ if last.floor - falls.top > falls.depth * falls.count as f64 / FAR => {
-            match of_lasting(floors, lasting, falls.wander) {
-                stopped @ (Course::Jumped { .. } | Course::LevelledOff { .. }) => stopped,
-                _ => Course::Unclear { doubt: Doubt::NewHigh, bytes: last.floor - falls.top, at: end },
-            }
-        }
+        _ if last.floor - falls.top > falls.depth * falls.count as f64 / FAR => match whole {
+            stopped @ (Course::Jumped { .. } | Course::LevelledOff { .. }) => stopped,
+            _ => Course::Unclear { doubt: Doubt::NewHigh, bytes: last.floor - falls.top, at: end },
+        },
         course @ Course::Unclear { doubt: Doubt::FewRises(2..), .. } if falls.wander == 0.0 => course,
         course @ (Course::Jumped { .. } | Course::LevelledOff { .. } | Course::Unclear { .. })
             if gained > falls.depth =>

@@ -97,7 +97,7 @@ fn of_bursts(rises: &[Rise], bursts: &[Burst], stretch: Stretch) -> Course {
     if let Some(tail) = tail_if_slowed(rises, bursts, end.x).filter(|_| !is_one_more) {
         match steady_tail(rises, end.x) {
             Some(tail) => judged = (tail, self::bursts(tail)),
-            None if (2..MANY).contains(&tail.len()) => return unclear(Doubt::FewRises(tail.len()), size(tail)),
+            None if (1..MANY).contains(&tail.len()) => return unclear(Doubt::FewRises(tail.len()), size(tail)),
             None => return stopped(rises),
         }
     }
@@ -124,13 +124,12 @@ fn tail_if_slowed<'a>(rises: &'a [Rise], bursts: &[Burst], end: f64) -> Option<&
     }
 }
 
-/// Whether most of the growth came in the last few bursts, alike in size and spacing. With so few, the share of the
+/// Whether most of the growth came in the last few bursts, alike in size. With so few, the share of the
 /// second half says only on which side of the middle one of them fell.
 fn ends_in_rhythm(rises: &[Rise], bursts: &[Burst]) -> bool {
     let Some(latest) = bursts.last_chunk::<{ FEW + 1 }>() else { return false };
-    let gaps = Vec::from_iter(latest.windows(2).map(|pair| pair[1][0].x() - last(pair[0]).x()));
     let sizes = latest.map(size);
-    are_alike(&gaps) && are_alike(&sizes) && sizes.iter().sum::<f64>() > size(rises) / 2.0
+    are_alike(&sizes) && sizes.iter().sum::<f64>() > size(rises) / 2.0
 }
 
 /// A buffer that is enlarged by a factor as it fills rises ever more seldom, by ever more.

@@ -61,7 +61,7 @@ fn plus(a: Levels, b: Levels) -> Levels {
     a.iter().zip(b).map(|(a, b)| a + b).collect()
 }
 
-const LEAKS: [Family; 11] = [
+const LEAKS: [Family; 12] = [
     ("steady", |_, steps| running(steps, |_, level| level + MB)),
     ("heavy tails", |rng, steps| running(steps, |_, level| level + MB / (rng.f64() + 1e-3).powf(0.7))),
     ("at random", |rng, steps| running(steps, |_, level| level + f64::from(rng.usize(..steps) < 30) * MB)),
@@ -85,6 +85,11 @@ const LEAKS: [Family; 11] = [
     ("under a sawtooth", |rng, steps| {
         let period = steps / rng.usize(7..20);
         Vec::from_iter((0..steps).map(|step| (step % period + step / period * 3) as f64 * MB))
+    }),
+    ("with one small release", |rng, steps| {
+        let (at, share) = (between(rng, 0.2, 0.5) * steps as f64, between(rng, 0.05, 0.1));
+        let jitter = running(steps, |_, _| MB * between(rng, 0.0, 2.0));
+        running(steps, |step, level| level + jitter[step] - f64::from(step == at as usize) * share * steps as f64 * MB)
     }),
     ("behind a cache", |rng, steps| {
         plus(filling(rng, steps, steps / 12), running(steps, |_, level| level + MB / 20.0))
@@ -206,6 +211,10 @@ fn even_jumps_have_not_slowed_wherever_the_middle_falls() {
         let at = [(0.04, 36.0), (0.25, 23.0), (0.48, 36.0), (0.7, 20.0)].map(|(at, size)| (at + shift, size * MB));
         assert!(is_leak(course(&jumps(600, &at))), "{shift}: {:?}", course(&jumps(600, &at)));
     }
+    let uneven = [(0.04, 34.0), (0.36, 34.0), (0.47, 36.0), (0.7, 22.0)].map(|(at, size)| (at, size * MB));
+    assert!(is_leak(course(&jumps(600, &uneven))), "{:?}", course(&jumps(600, &uneven)));
+    let one_left = [(0.08, 48.0), (0.42, 70.0), (0.66, 18.0)].map(|(at, size)| (at, size * MB));
+    assert!(!is_excused(course(&jumps(600, &one_left))), "{:?}", course(&jumps(600, &one_left)));
     let shrinking = [(0.04, 60.0), (0.25, 40.0), (0.48, 25.0), (0.7, 16.0)].map(|(at, size)| (at, size * MB));
     assert!(!is_leak(course(&jumps(600, &shrinking))));
 }
