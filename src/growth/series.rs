@@ -12,6 +12,8 @@ use leakline_trace::{
 use rustc_hash::FxHashMap;
 use std::collections::BTreeMap;
 
+const LEAST_ARENA: Bytes = 256 << 10;
+
 pub(crate) type SiteKey = (Space, SiteId);
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
@@ -116,6 +118,8 @@ pub struct SiteFacts {
     pub count: u64,
     pub import: bool,
     pub(crate) last_rise: u64,
+    /// Its main account holds Python's arenas.
+    pub(crate) is_arenas: bool,
 }
 
 #[derive(Default)]
@@ -262,6 +266,8 @@ impl Growth {
                 let score = row.floor.saturating_mul(climb.rises.min(16).pow(2));
                 if facts.main.is_none_or(|(_, best)| score > best) {
                     facts.main = Some((row.account, score));
+                    // Nothing else is both uncertain and too large to have been sampled.
+                    facts.is_arenas = sampled && row.balance.bytes / row.balance.count.max(1) >= LEAST_ARENA;
                     facts.import = sites.catalog.is_import(row.account.stack);
                 }
                 facts.count = facts.count.max(facts.last.count);

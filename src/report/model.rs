@@ -243,6 +243,9 @@ pub struct Finding {
     pub floor: Vec<(f64, Bytes)>,
     #[serde(skip)]
     pub main_stack: StackId,
+    /// It is mostly Python's arenas, counted while their objects were not.
+    #[serde(skip)]
+    pub is_arenas: bool,
 }
 
 /// A library's documented behaviour.

@@ -88,6 +88,7 @@ impl Audit<'_> {
         if let Some(pace) = pace {
             self.complete_figures(&mut finding, key, &case, pace);
         }
+        finding.is_arenas = facts.is_arenas;
         (finding.site, finding.main_stack) = (self.sites.frame(key.1), stack);
         let keeping = Keeping { process: self.process, sites: self.sites, space: key.0 };
         finding.holders = blamed::holders(keeping, self.growth, stretch.series, key, &finding, pace.is_some());

@@ -1,6 +1,7 @@
 //! Accounts for a process's growth. Every site's rise ends up in a finding that is a leak, excused or
 //! undecided; those too small for one of their own are judged together, and listed as the rest.
 
+mod arenas;
 mod caps;
 mod case;
 mod fills;
@@ -77,6 +78,7 @@ impl<'a> Audit<'a> {
             }
         }
         caps::explain_by_neighbours(&mut findings);
+        arenas::give_to_held_leak(&mut findings);
         findings.sort_by_key(|finding| Reverse((finding.is_leak, finding.undecided.is_some(), finding.grown_bytes)));
         let leaks = findings.iter().filter(|finding| finding.is_leak).count();
         for unlisted in findings.split_off(findings.len().min(leaks.min(MAX_LEAKS) + MAX_HARMLESS)) {
