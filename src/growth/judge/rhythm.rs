@@ -116,10 +116,12 @@ fn tail_if_slowed<'a>(rises: &'a [Rise], bursts: &[Burst], end: f64) -> Option<&
     let (midway, little) = (rises[0].x().midpoint(end), size(rises) * SLOWED);
     let (half, quarter) = (after(rises, midway), after(rises, midway.midpoint(end)));
     let is_unbroken = half.len() >= MANY && bursts.len() == rises.len();
+    // A quarter with only a few rises can be lean by luck.
+    let chance = quarter.iter().map(|rise| rise.size.powi(2)).sum::<f64>().sqrt();
     let bulk = bursts[..bursts.len() - 1].iter().find(|burst| size(burst) > size(rises) - little);
     match bulk {
         _ if ends_in_rhythm(rises, bursts) => None,
-        _ if size(half) < little || is_unbroken && size(quarter) < little / 2.0 => Some(half),
+        _ if size(half) < little || is_unbroken && size(quarter) + chance < little / 2.0 => Some(half),
         bulk => bulk.map(|bulk| after(rises, last(bulk).x())),
     }
 }

@@ -242,6 +242,15 @@ fn a_jump_too_late_for_any_floor_still_shows_that_growth_has_not_slowed() {
 }
 
 #[test]
+fn a_few_small_rises_in_the_last_quarter_do_not_show_that_growth_has_slowed() {
+    let sizes = [7, 5, 5, 7, 7, 7, 7, 7, 13, 3, 8, 7, 5, 8, 6, 8, 8, 1, 7, 3];
+    let early = sizes.iter().zip(0..).map(|(&size, n)| (0.01 + f64::from(n) * 0.037, f64::from(size) * MB));
+    let late = [(0.78, 2.0), (0.85, 1.0), (0.93, 4.0), (0.97, 5.0)].map(|(at, size)| (at, size * MB));
+    let course = course(&jumps(1200, &Vec::from_iter(early.chain(late))));
+    assert!(is_leak(course), "{course:?}");
+}
+
+#[test]
 fn one_or_two_late_jumps_decide_nothing() {
     for late in [&[(0.97, 50.0 * MB)][..], &[(0.5, 50.0 * MB), (0.85, 50.0 * MB)]] {
         assert!(matches!(course(&jumps(600, late)), Course::Unclear { doubt: Doubt::FewRises(_), .. }), "{late:?}");
