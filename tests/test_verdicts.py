@@ -215,6 +215,17 @@ def test_the_heap_blocks_of_a_replay_buffers_tensors_are_no_leak(leakline, capac
     assert report["verdict"] == "no-leak", summary(report)
 
 
+def test_a_replay_buffer_does_not_excuse_graphs_that_are_kept(leakline):
+    report = leakline.python("replay_buffer.py", "cpu", "1000", "0", "graphs").report()
+    assert report["verdict"] == "leak", summary(report)
+    assert leaks(report)[0]["holders"][0]["path"] == "__main__.total.grad_fn"
+
+
+def test_a_replay_buffer_on_a_device_that_is_full_just_before_the_end_is_no_leak(gpu):
+    report = gpu.python("replay_buffer.py", "cuda", "370", "0").report()
+    assert report["verdict"] == "no-leak", summary(report)
+
+
 @pytest.mark.parametrize("capacity", [160, 1000])
 def test_a_replay_buffer_on_a_device_hides_no_more_than_the_report_says(gpu, capacity):
     healthy = gpu.python("replay_buffer.py", "cuda", str(capacity), "0").report()

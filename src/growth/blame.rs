@@ -5,8 +5,8 @@ use super::holders::{Holding, sort};
 use super::path::HolderPath;
 use leakline_trace::{Account, Bytes, Nanos};
 
-/// The least share of a site that a holder must have: in a container that kept its length, and otherwise.
-const LEAST_IF_SAME_LENGTH: f64 = 0.1;
+/// The least share of a site that a holder must have: if later censuses showed no gain, and otherwise.
+const LEAST_IF_STILL: f64 = 0.1;
 const LEAST_SHARE: f64 = 0.005;
 /// The least share of the largest holder. A list's own buffer comes from its items' line, and is no second holder.
 const LEAST_OF_LARGEST: f64 = 0.05;
@@ -50,19 +50,19 @@ impl Growing<'_> {
     /// It has only a crumb of the site, such as the last step's result. Early on a crumb is a large share,
     /// so it is held against the site as of the last census that could have found more of it.
     fn is_bystander(&self, track: &Track) -> bool {
-        let missed = self.last_search.filter(|&search| match track.holding.library {
+        let needs_wide_search = track.holding.library && !HolderPath(&track.holding.path).is_in_call();
+        let missed = self.last_search.filter(|&search| match needs_wide_search {
             true => self.floor_at(search) >= WIDE_SEARCH_GROWTH * self.floor_at(track.last_seen),
             false => search > track.last_seen,
         });
         let least = match track.lengths {
             // Its items may be thin wrappers of native memory.
             Some((first, latest)) if latest > first => return false,
-            Some(_) => LEAST_IF_SAME_LENGTH,
-            None if missed.is_some() && track.sightings == 1 => LEAST_IF_SAME_LENGTH,
-            None => LEAST_SHARE,
+            None if missed.is_none() && (track.sightings == 1 || grew_steadily(track)) => LEAST_SHARE,
+            _ => LEAST_IF_STILL,
         };
         // A wide search may have been cut short or put off, so its silence proves less.
-        let then = missed.filter(|_| !track.holding.library).unwrap_or(track.last_seen);
+        let then = missed.filter(|_| !needs_wide_search).unwrap_or(track.last_seen);
         let (bytes, site) = (track.holding.bytes as f64, self.floor_at(then));
         bytes < site / 2.0 && bytes - track.doubt < site * least
     }
@@ -140,6 +140,25 @@ mod tests {
         let mut track = found(2, 2 * MB);
         track.holding.library = true;
         assert!(is_blamed(track, 90));
+    }
+
+    #[test]
+    fn a_local_of_a_librarys_function_is_cleared_by_any_later_census() {
+        let mut track = found(30, 6 * MB);
+        track.holding.library = true;
+        track.holding.path = "torch.hooks['f().g']".into();
+        assert!(is_blamed(track.clone(), 90));
+        track.holding.path = "backward().self.grad_fn".into();
+        assert!(!is_blamed(track, 90));
+    }
+
+    #[test]
+    fn a_name_that_holds_a_crumb_is_blamed_only_while_it_gains() {
+        let last_result = Track { sightings: 4, ..found(90, 2 * MB) };
+        assert!(!is_blamed(last_result.clone(), 90));
+        let gaining = Track { first_bytes: MB / 10, ..last_result };
+        assert!(is_blamed(gaining.clone(), 90));
+        assert!(!is_blamed(Track { last_seen: 50 * SECOND, ..gaining }, 90), "the last census did not meet it");
     }
 
     #[test]

@@ -13,6 +13,11 @@ impl<'a> HolderPath<'a> {
         self.0.starts_with("<temporary ")
     }
 
+    /// It begins in a running function, where every census looks, whoever's function that is.
+    pub fn is_in_call(self) -> bool {
+        self.is_temporary() || self.0.split(['.', '[']).next().is_some_and(|root| root.ends_with("()"))
+    }
+
     /// The path of the NumPy view whose `.base` this is.
     pub fn view(self) -> Option<&'a str> {
         self.0.strip_suffix(".base")

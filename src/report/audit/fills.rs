@@ -2,13 +2,13 @@
 //! claims them all, and they are spread over many lines. While a bounded buffer fills, they share its fate.
 
 use super::{Audit, Case};
-use crate::growth::judge::Course;
+use crate::growth::judge::{Course, Doubt};
 use crate::growth::series::{SiteKey, Window};
-use crate::report::model::{Finding, Kind};
+use crate::report::model::{Finding, Holder, Kind};
 use crate::thresholds::{FAR, HEAP_PER_TENSOR};
 use leakline_trace::Space;
 
-/// The tensors gained by sites that have a cap, or have stopped.
+/// The tensors gained by sites that have a cap, or have stopped or paused.
 #[derive(Default)]
 pub struct Fills {
     tensors: u64,
@@ -26,7 +26,9 @@ impl Fills {
         let cap = finding.and_then(|finding| Some(finding.limit_bytes? as f64 / finding.live_bytes.max(1) as f64));
         let (full_at, factor) = match (case.judgement.course, cap) {
             _ if key.0 == Space::Heap || gained == 0 => return,
-            (Course::LevelledOff { at }, _) => (windows.iter().find(|window| window.x > at), 1.0),
+            (Course::LevelledOff { at } | Course::Unclear { doubt: Doubt::Paused, at, .. }, _) => {
+                (windows.iter().find(|window| window.x > at), 1.0)
+            }
             (_, Some(factor)) => (None, factor),
             _ => return,
         };
@@ -48,12 +50,7 @@ impl Fills {
 
     /// Excuses the heap's leaks that no uncapped holder claims, unless what the tensors leave of them is a leak itself.
     pub fn excuse(&self, audit: &Audit, findings: &mut [Finding]) {
-        let is_unclaimed = |finding: &&mut Finding| {
-            let mut containers = finding.holders.iter().map(|holder| holder.container.as_ref());
-            finding.is_leak
-                && finding.space == "heap"
-                && containers.all(|container| container.is_some_and(|container| container.capacity.is_some()))
-        };
+        let is_unclaimed = |finding: &&mut Finding| finding.is_leak && finding.space == "heap" && !is_claimed(finding);
         let unclaimed = Vec::from_iter(findings.iter_mut().filter(is_unclaimed));
         let grown: f64 = unclaimed.iter().map(|finding| finding.grown_bytes as f64).sum();
         let while_filling: f64 = unclaimed.iter().map(|finding| self.grown_while_filling(finding)).sum();
@@ -64,6 +61,7 @@ impl Fills {
         for finding in unclaimed {
             finding.limit_bytes = Some((finding.live_bytes as f64 * self.when_full / self.tensors as f64) as u64);
             (finding.kind, finding.is_leak, finding.advice) = (Kind::Bounded, false, None);
+            finding.holders.retain(has_cap);
         }
     }
 
@@ -75,5 +73,42 @@ impl Fills {
         let first = finding.floor.first().map_or(0.0, |(_, bytes)| *bytes as f64);
         let share = (highest(self.full_at) - first).max(0.0) / (highest(f64::INFINITY) - first).max(1.0);
         finding.grown_bytes as f64 * share
+    }
+}
+
+fn has_cap(holder: &Holder) -> bool {
+    holder.container.as_ref().is_some_and(|container| container.capacity.is_some())
+}
+
+/// Whether something without a cap keeps the growth. Holding a few of the line's blocks, as the step under way does,
+/// is not that.
+fn is_claimed(finding: &Finding) -> bool {
+    let keeps = |holder: &Holder| {
+        let counted = holder.counted_at.as_ref().map_or(f64::INFINITY, |at| at.seconds);
+        let site_then = finding.floor.iter().rfind(|point| point.0 <= counted).map_or(0, |point| point.1);
+        holder.items_per_step.is_some() || holder.bytes >= site_then / 2
+    };
+    finding.holders.iter().any(|holder| !has_cap(holder) && keeps(holder))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::growth::holders::Holding;
+    use crate::report::model::CountedAt;
+
+    /// The line gains 1,000 bytes a second for 100 seconds.
+    fn is_claimed_by(bytes: u64, seconds: f64, items_per_step: Option<f64>) -> bool {
+        let counted_at = Some(CountedAt { seconds, step: None });
+        let holder = Holder { items_per_step, counted_at, ..Holding { bytes, ..Holding::default() }.into() };
+        let floor = (0..=100).map(|second| (second as f64, second * 1000)).collect();
+        is_claimed(&Finding { floor, holders: vec![holder], ..Finding::default() })
+    }
+
+    #[test]
+    fn a_name_claims_a_line_by_holding_most_of_it_at_its_census_or_by_gaining_items() {
+        assert!(!is_claimed_by(15_000, 90.0, None));
+        assert!(is_claimed_by(15_000, 20.0, None));
+        assert!(is_claimed_by(15_000, 90.0, Some(1.0)));
     }
 }
