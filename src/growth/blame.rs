@@ -57,7 +57,7 @@ impl Growing<'_> {
         });
         let least = match track.lengths {
             // Its items may be thin wrappers of native memory.
-            Some((first, latest)) if latest > first => return false,
+            Some((first, latest)) if latest > first && missed.is_none() => return false,
             None if missed.is_none() && (track.sightings == 1 || grew_steadily(track)) => LEAST_SHARE,
             _ => LEAST_IF_STILL,
         };
@@ -177,6 +177,11 @@ mod tests {
     #[test]
     fn a_container_that_gets_longer_is_blamed_however_little_it_shows() {
         assert!(is_blamed(Track { lengths: Some((300, 900)), doubt: 150.0, ..found(90, 100) }, 90));
+    }
+
+    #[test]
+    fn a_container_that_filled_in_the_first_step_and_was_not_met_again_is_not_blamed() {
+        assert!(!is_blamed(Track { lengths: Some((1, 4)), sightings: 2, ..found(5, MB) }, 90));
     }
 
     #[test]

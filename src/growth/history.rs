@@ -7,7 +7,7 @@ use crate::replay::survey::Process;
 use leakline_trace::{Bytes, Census, Nanos, Space};
 use rustc_hash::FxHashMap;
 use std::cmp::Reverse;
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, VecDeque};
 
 const MAX_PATHS_PER_SITE: usize = 64;
 const MAX_CONTAINERS: usize = 1000;
@@ -53,6 +53,8 @@ struct Listed {
 #[derive(Default)]
 pub struct HolderHistory {
     tracks: FxHashMap<(Space, SiteId), Vec<Track>>,
+    /// The latest holdings that were found below their largest, with their doubt.
+    lows: FxHashMap<(Space, SiteId), VecDeque<(Holding, f64)>>,
     /// A long container is in every census, even when none of its items was sampled.
     containers: BTreeMap<String, Listed>,
     /// When each census that ran to its end was taken.
@@ -75,6 +77,11 @@ impl HolderHistory {
                     tracks.len() - 1
                 });
                 let doubt = holding.doubt(state);
+                if holding.bytes < tracks[index].holding.bytes {
+                    let lows = self.lows.entry(key).or_default();
+                    lows.push_front((holding.clone(), doubt));
+                    lows.truncate(MAX_PATHS_PER_SITE);
+                }
                 tracks[index].see(holding, doubt);
             }
             tracks.sort_by_key(|track| Reverse(track.holding.bytes));
@@ -107,6 +114,17 @@ impl HolderHistory {
         self.tracks.get(&(space, site)).into_iter().flatten().map(complete).collect()
     }
 
+    /// Of many censuses one may meet a heavy sample, or a step at its fullest. The last during a site's growth, at
+    /// `search`, says what stayed.
+    pub(crate) fn keep_what_stayed(&self, key: (Space, SiteId), tracks: &mut [Track], search: Nanos) {
+        for (low, doubt) in self.lows.get(&key).into_iter().flatten().filter(|(low, _)| low.time == search) {
+            let is_earlier = |track: &&mut Track| track.holding.path == low.path && track.holding.time < search;
+            if let Some(track) = tracks.iter_mut().find(is_earlier) {
+                (track.holding, track.doubt) = (low.clone(), *doubt);
+            }
+        }
+    }
+
     /// The last census up to `time` that met all of the user's names.
     pub fn last_complete(&self, time: Nanos) -> Option<Nanos> {
         self.complete.iter().copied().rfind(|&taken| taken <= time)
@@ -121,5 +139,26 @@ impl HolderHistory {
         let mut holdings: Vec<_> = grown.map(|listed| listed.latest.clone()).collect();
         holdings.sort_by_key(|holding| (holding.library, Reverse(length(holding)), holding.path.len()));
         holdings
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_name_is_judged_by_what_it_had_at_the_last_census_of_the_growth() {
+        let key = (Space::Heap, SiteId::default());
+        let holding = |time, bytes| Holding { path: "main().loss".into(), time, bytes, ..Holding::default() };
+        let mut history = HolderHistory::default();
+        history.lows.insert(key, [(holding(99, 0), 0.0), (holding(60, 4_000), 0.0)].into());
+        let stayed = |largest_at, search| {
+            let mut tracks = [Track { holding: holding(largest_at, 40_000), ..Track::default() }];
+            history.keep_what_stayed(key, &mut tracks, search);
+            tracks[0].holding.bytes
+        };
+        assert_eq!(stayed(30, 60), 4_000);
+        assert_eq!(stayed(30, 30), 40_000, "it was let go once the growth was over");
+        assert_eq!(stayed(70, 60), 40_000, "it had more again later");
     }
 }

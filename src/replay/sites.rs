@@ -20,6 +20,7 @@ pub struct Frame {
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
+#[cfg_attr(test, derive(Default))]
 pub struct SiteId(usize);
 
 /// A library's frame is not worth reading its symbols for until it is shown.

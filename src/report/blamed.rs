@@ -28,6 +28,9 @@ pub(super) fn holders(
     let grew = |account| growth.kept_rising(account, facts, &series.phase);
     let growing = Growing { grew: &grew, floor: &finding.floor, last_search: history.last_complete(until) };
     let mut tracks = history.tracks(key.0, key.1);
+    if let Some(search) = growing.last_search.filter(|_| grows) {
+        history.keep_what_stayed(key, &mut tracks, search);
+    }
     let is_weak = |holding: &Holding| keeping.keeper(holding).is_some_and(|kept| kept.is_weak);
     if !tracks.iter().all(|track| is_weak(&track.holding)) {
         tracks.retain(|track| !is_weak(&track.holding));

@@ -120,7 +120,7 @@ fn tail_if_slowed<'a>(rises: &'a [Rise], bursts: &[Burst], end: f64) -> Option<&
     let chance = quarter.iter().map(|rise| rise.size.powi(2)).sum::<f64>().sqrt();
     let bulk = bursts[..bursts.len() - 1].iter().find(|burst| size(burst) > size(rises) - little);
     match bulk {
-        _ if ends_in_rhythm(rises, bursts) => None,
+        _ if ends_in_like_bursts(rises, bursts) => None,
         _ if size(half) < little || is_unbroken && size(quarter) + chance < little / 2.0 => Some(half),
         bulk => bulk.map(|bulk| after(rises, last(bulk).x())),
     }
@@ -128,7 +128,7 @@ fn tail_if_slowed<'a>(rises: &'a [Rise], bursts: &[Burst], end: f64) -> Option<&
 
 /// Whether most of the growth came in the last few bursts, alike in size. With so few, the share of the
 /// second half says only on which side of the middle one of them fell.
-fn ends_in_rhythm(rises: &[Rise], bursts: &[Burst]) -> bool {
+fn ends_in_like_bursts(rises: &[Rise], bursts: &[Burst]) -> bool {
     let Some(latest) = bursts.last_chunk::<{ FEW + 1 }>() else { return false };
     let sizes = latest.map(size);
     are_alike(&sizes) && sizes.iter().sum::<f64>() > size(rises) / 2.0

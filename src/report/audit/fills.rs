@@ -76,6 +76,21 @@ impl Fills {
     }
 }
 
+/// Heap that nothing holds, from the very line of a bounded finding, needs no count of tensors to be its.
+pub fn explain_by_neighbours(findings: &mut [Finding]) {
+    let bounded = findings.iter().filter(|finding| finding.kind == Kind::Bounded);
+    let bounded =
+        Vec::from_iter(bounded.map(|finding| (finding.site.clone(), finding.live_bytes, finding.limit_bytes)));
+    let is_unclaimed =
+        |finding: &&mut Finding| finding.is_leak && finding.space == "heap" && finding.holders.is_empty();
+    for finding in findings.iter_mut().filter(is_unclaimed) {
+        if let Some((_, live, Some(limit))) = bounded.iter().find(|(site, ..)| *site == finding.site) {
+            finding.limit_bytes = Some((finding.live_bytes as f64 * *limit as f64 / (*live).max(1) as f64) as u64);
+            (finding.kind, finding.is_leak) = (Kind::Bounded, false);
+        }
+    }
+}
+
 fn has_cap(holder: &Holder) -> bool {
     holder.container.as_ref().is_some_and(|container| container.capacity.is_some())
 }

@@ -77,7 +77,7 @@ impl<'a> Audit<'a> {
                 None => rests.entry(space_name(key.0)).or_insert_with(Vec::new).push(self.risen(&case)),
             }
         }
-        caps::explain_by_neighbours(&mut findings);
+        fills::explain_by_neighbours(&mut findings);
         arenas::give_to_held_leak(&mut findings);
         findings.sort_by_key(|finding| Reverse((finding.is_leak, finding.undecided.is_some(), finding.grown_bytes)));
         let leaks = findings.iter().filter(|finding| finding.is_leak).count();
