@@ -221,6 +221,11 @@ def test_a_replay_buffer_does_not_excuse_graphs_that_are_kept(leakline):
     assert leaks(report)[0]["holders"][0]["path"] == "__main__.total.grad_fn"
 
 
+def test_a_short_log_is_not_made_a_leak_by_the_replay_buffer_beside_it(gpu):
+    report = gpu.python("replay_buffer.py", "cuda", "1000", "0", "log").report()
+    assert report["verdict"] == "no-leak", summary(report)
+
+
 def test_a_replay_buffer_on_a_device_that_is_full_just_before_the_end_is_no_leak(gpu):
     report = gpu.python("replay_buffer.py", "cuda", "370", "0").report()
     assert report["verdict"] == "no-leak", summary(report)

@@ -8,7 +8,7 @@ use crate::growth::judge::{Course, Floors, Pace, judge};
 use crate::growth::series::{Growth, PhaseSeries, Point, Subject};
 use crate::reconcile::device::DeviceSum;
 use crate::replay::survey::Process;
-use crate::thresholds::{AMPLE_READINGS, FAR, FEW, LEAK_IN_ALL, SETTLING_SECONDS, STEADY};
+use crate::thresholds::{AMPLE_READINGS, FAR, FEW, LEAK_BY_TIME, LEAK_IN_ALL, SETTLING_SECONDS, STEADY};
 use leakline_trace::{Bytes, Space};
 
 pub fn of(audit: &Audit, found: &[Finding], devices: &[DeviceSum]) -> Vec<Finding> {
@@ -65,7 +65,7 @@ fn ended_with_a_cache(series: &PhaseSeries, found: &[Finding], pace: Pace, unexp
     let at_its_pace = pace.rate * (windows[windows.len() - 1].x - windows[0].x);
     unexplained < cached * FAR
         && rise_since(series, Subject::Resident, full) < LEAK_IN_ALL.min(at_its_pace * STEADY)
-        && judge(Floors { windows, points, ..Floors::default() }).pace().is_none()
+        && judge(Floors { windows, points, noise: LEAK_BY_TIME, ..Floors::default() }).pace().is_none()
 }
 
 /// A few readings may each have caught more of a block that comes and goes. Many would show it falling back.

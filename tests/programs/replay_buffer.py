@@ -1,4 +1,4 @@
-"""A replay buffer of many small tensors, with a cap. It may leak as well: a native block every step, or its graphs."""
+"""A replay buffer of many small tensors, with a cap. It may lose a native block every step, or keep graphs or a log."""
 
 import ctypes
 import sys
@@ -7,15 +7,15 @@ from collections import deque
 import torch
 
 DEVICE, CAPACITY, LOST_BYTES = sys.argv[1], int(sys.argv[2]), int(sys.argv[3])
-KEEPS_GRAPHS = "graphs" in sys.argv
+KEEPS = sys.argv[4:]
 libc = ctypes.CDLL(None)
 torch.set_num_threads(1)
 model = torch.nn.Linear(1024, 256).to(DEVICE)
 optimizer = torch.optim.RMSprop(model.parameters())
 transitions = deque(maxlen=CAPACITY)
-total = 0
+total, log = 0, []
 
-for _ in range(400):
+for step in range(400):
     state = torch.randn(16, 1024, device=DEVICE)
     actions = [state[:, column].tanh() for column in range(4)]
     reward = state.sum(dim=1)
@@ -24,7 +24,9 @@ for _ in range(400):
     loss = model(state).sum()
     loss.backward()
     optimizer.step()
-    if KEEPS_GRAPHS:
+    if "graphs" in KEEPS:
         total = total + loss
+    if "log" in KEEPS:
+        log.append(f"{step:400}")
     if LOST_BYTES:
         libc.malloc(LOST_BYTES)  # site: lost

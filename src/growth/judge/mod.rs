@@ -28,6 +28,8 @@ pub struct Floors<'a> {
     pub sample_bytes: f64,
     /// So much of the end may be the program's exit, which shows nothing to have stopped.
     pub exit: f64,
+    /// Less than this is the noise of a reading, and no rise.
+    pub noise: f64,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -130,7 +132,7 @@ fn of_lasting(floors: Floors, lasting: &[Point], wander: f64) -> Course {
     let (first, end) = (windows[0], windows[windows.len() - 1]);
     let start =
         (floors.starts_empty && lasting[0].floor > 0.0).then(|| Rise::between(first, Point::default(), lasting[0]));
-    let later = rises::of(windows, lasting, wander);
+    let later = rises::of(windows, lasting, wander.max(floors.noise));
     let Some(&last) = later.last() else { return Course::Flat };
     // One heavy sample early on must not discredit the many light ones after it.
     let stands_out =

@@ -297,3 +297,12 @@ fn a_few_samples_count_beside_an_exact_part_that_keeps_rising() {
     assert!(share_over_1_kib(|_| 300.0) < 0.01);
     assert!(share_over_1_kib(|step| if step < 150 { 30_000.0 } else { 0.0 }) < 0.01, "items that stopped coming");
 }
+
+#[test]
+fn stray_pages_make_no_rhythm_of_one_jump() {
+    let windows = Vec::from_iter((0..16).map(|step| Window { x: step as f64, seconds: step as f64 }));
+    let level = |step: usize| (step / 4 * 4096) as f64 + if step >= 14 { 6.0 * MB } else { 0.0 };
+    let points = Vec::from_iter((0..16).map(|step| Point::exactly(level(step))));
+    let judged = judge(Floors { windows: &windows, points: &points, noise: 65536.0, ..Floors::default() });
+    assert!(matches!(judged.course, Course::Unclear { doubt: Doubt::FewRises(1), .. }), "{:?}", judged.course);
+}

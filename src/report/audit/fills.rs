@@ -5,7 +5,7 @@ use super::{Audit, Case};
 use crate::growth::judge::{Course, Doubt};
 use crate::growth::series::{SiteKey, Window};
 use crate::report::model::{Finding, Holder, Kind};
-use crate::thresholds::{FAR, HEAP_PER_TENSOR};
+use crate::thresholds::{FAR, HEAP_PER_TENSOR, SAMPLES_TO_SHOW};
 use leakline_trace::Space;
 
 /// The tensors gained by sites that have a cap, or have stopped or paused.
@@ -50,7 +50,9 @@ impl Fills {
 
     /// Excuses the heap's leaks that no uncapped holder claims, unless what the tensors leave of them is a leak itself.
     pub fn excuse(&self, audit: &Audit, findings: &mut [Finding]) {
-        let is_unclaimed = |finding: &&mut Finding| finding.is_leak && finding.space == "heap" && !is_claimed(finding);
+        let chance = audit.resolution() / SAMPLES_TO_SHOW * FAR;
+        let is_unclaimed =
+            |finding: &&mut Finding| finding.is_leak && finding.space == "heap" && !is_claimed(finding, chance);
         let unclaimed = Vec::from_iter(findings.iter_mut().filter(is_unclaimed));
         let grown: f64 = unclaimed.iter().map(|finding| finding.grown_bytes as f64).sum();
         let while_filling: f64 = unclaimed.iter().map(|finding| self.grown_while_filling(finding)).sum();
@@ -96,12 +98,12 @@ fn has_cap(holder: &Holder) -> bool {
 }
 
 /// Whether something without a cap keeps the growth. Holding a few of the line's blocks, as the step under way does,
-/// is not that.
-fn is_claimed(finding: &Finding) -> bool {
+/// is not that, and a few samples of those can weigh up to `chance`.
+fn is_claimed(finding: &Finding, chance: f64) -> bool {
     let keeps = |holder: &Holder| {
         let counted = holder.counted_at.as_ref().map_or(f64::INFINITY, |at| at.seconds);
         let site_then = finding.floor.iter().rfind(|point| point.0 <= counted).map_or(0, |point| point.1);
-        holder.items_per_step.is_some() || holder.bytes >= site_then / 2
+        holder.items_per_step.is_some() || holder.bytes as f64 >= chance.max(site_then as f64 / 2.0)
     };
     finding.holders.iter().any(|holder| !has_cap(holder) && keeps(holder))
 }
@@ -117,13 +119,14 @@ mod tests {
         let counted_at = Some(CountedAt { seconds, step: None });
         let holder = Holder { items_per_step, counted_at, ..Holding { bytes, ..Holding::default() }.into() };
         let floor = (0..=100).map(|second| (second as f64, second * 1000)).collect();
-        is_claimed(&Finding { floor, holders: vec![holder], ..Finding::default() })
+        is_claimed(&Finding { floor, holders: vec![holder], ..Finding::default() }, 10_000.0)
     }
 
     #[test]
     fn a_name_claims_a_line_by_holding_most_of_it_at_its_census_or_by_gaining_items() {
         assert!(!is_claimed_by(15_000, 90.0, None));
         assert!(is_claimed_by(15_000, 20.0, None));
+        assert!(!is_claimed_by(4_000, 5.0, None), "one sample can be all of a line early on");
         assert!(is_claimed_by(15_000, 90.0, Some(1.0)));
     }
 }

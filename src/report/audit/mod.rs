@@ -67,7 +67,7 @@ impl<'a> Audit<'a> {
     /// One finding for each site that matters, and one in each space for the rest.
     pub fn findings(&self) -> (Vec<Finding>, Fills) {
         let mut cases = BTreeMap::from_iter(self.growth.sites.keys().filter_map(|&key| Some((key, self.case(key)?))));
-        let lineless = scattered::judge_together(self, &mut cases);
+        let (joints, lineless) = scattered::judge_together(self, &mut cases);
         let (mut findings, mut rests, mut fills) = (Vec::new(), BTreeMap::new(), Fills::default());
         for (key, case) in cases {
             let finding = self.site_finding(key, &case);
@@ -97,6 +97,7 @@ impl<'a> Audit<'a> {
             findings.push(finding);
         }
         fills.excuse(self, &mut findings);
+        joints.iter().for_each(|joint| joint.reconsider(self, &mut findings));
         findings.extend(rests.into_iter().filter_map(|(space, sizes)| rest(space?, &sizes)));
         (findings, fills)
     }

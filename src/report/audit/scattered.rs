@@ -1,7 +1,7 @@
 //! Growth that no one site shows: spread thinly over many, or passed from one to another.
 
 use super::{Audit, Case, Standing, Stretch};
-use crate::growth::judge::{Course, Pace};
+use crate::growth::judge::Course;
 use crate::growth::series::{Point, SiteKey, Subject, Total};
 use crate::replay::space_name;
 use crate::report::model::{Finding, Kind};
@@ -17,20 +17,59 @@ struct Sum {
     suspects: Vec<(SiteKey, f64)>,
 }
 
-/// Makes leaks of the sites that are to blame, and returns the growth for which there is none.
-pub fn judge_together<'a>(audit: &Audit<'a>, cases: &mut Cases<'a>) -> Vec<Finding> {
-    let mut lineless = BTreeMap::new();
+/// Sites that are leaks only together, each with its share of their sum.
+pub struct Joint<'a>(Vec<(SiteKey, Case<'a>)>);
+
+/// Makes leaks of the sites that are to blame. Returns them, and the growth for which there is none.
+pub fn judge_together<'a>(audit: &Audit<'a>, cases: &mut Cases<'a>) -> (Vec<Joint<'a>>, Vec<Finding>) {
+    let (mut joints, mut lineless) = (Vec::new(), BTreeMap::new());
     for stretch in audit.stretches() {
         for space in audit.process.visible_spaces().into_keys() {
             let sums = [thin(audit, stretch, space, cases), passed_on(stretch, space)];
             for sum in sums.into_iter().flatten() {
-                if let Some(finding) = blame(audit, stretch, space, sum, cases) {
+                if let Some(finding) = blame(audit, stretch, space, sum, cases, &mut joints) {
                     lineless.entry(space).or_insert(finding);
                 }
             }
         }
     }
-    lineless.into_values().collect()
+    (joints, lineless.into_values().collect())
+}
+
+impl Joint<'_> {
+    /// Once some of them are excused, the others are leaks only if their own sum is one, or their holder has one.
+    pub fn reconsider(&self, audit: &Audit, findings: &mut [Finding]) {
+        let position = |(space, site): SiteKey| {
+            let (space, site) = (space_name(space)?, audit.sites.frame(site));
+            findings.iter().position(|finding| finding.space == space && finding.site == site && !finding.is_rest)
+        };
+        let members = self.0.iter().map(|&(key, case)| (key, case, position(key)));
+        let left = Vec::from_iter(members.filter(|(.., index)| index.is_none_or(|index| findings[index].is_leak)));
+        let leader = left.iter().max_by(|a, b| a.1.judgement.growth.total_cmp(&b.1.judgement.growth));
+        let Some(&(key, case, _)) = leader.filter(|_| left.len() < self.0.len()) else { return };
+        let growth: f64 = left.iter().map(|(_, case, _)| case.judgement.growth).sum();
+        if audit.standing(&scaled(case, growth / case.judgement.growth), key.0, Some(key)) == Standing::Leak {
+            return;
+        }
+        let left = Vec::from_iter(left.into_iter().filter_map(|(.., index)| index));
+        let keeper = |finding: &Finding| Some(finding.holders.first()?.kept_in().to_owned());
+        let others = findings.iter().enumerate().filter(|(index, other)| other.is_leak && !left.contains(index));
+        let leaking = Vec::from_iter(others.filter_map(|(_, other)| keeper(other)));
+        for index in left {
+            if keeper(&findings[index]).is_none_or(|keeper| !leaking.contains(&keeper)) {
+                (findings[index].kind, findings[index].is_leak) = (Kind::Minor, false);
+            }
+        }
+    }
+}
+
+fn scaled(mut case: Case, factor: f64) -> Case {
+    if let Course::Rising(pace) = &mut case.judgement.course {
+        (pace.rate, pace.per_second) = (pace.rate * factor, pace.per_second * factor);
+    }
+    let growth = case.judgement.growth * factor;
+    (case.judgement.growth, case.judgement.reached, case.initial) = (growth, growth, 0.0);
+    case
 }
 
 fn blame<'a>(
@@ -39,6 +78,7 @@ fn blame<'a>(
     space: Space,
     sum: Sum,
     cases: &mut Cases<'a>,
+    joints: &mut Vec<Joint<'a>>,
 ) -> Option<Finding> {
     let mut together = Case::new(stretch, stretch.judge(&sum.points));
     let (pace, growth) = (together.judgement.pace().filter(|pace| pace.rises >= MANY)?, together.judgement.growth);
@@ -58,15 +98,11 @@ fn blame<'a>(
     };
     let blamed = Vec::from_iter(sum.suspects.into_iter().filter(|suspect| suspect.1 * FAR >= largest));
     let total: f64 = blamed.iter().map(|suspect| suspect.1).sum();
-    for (key, suspected) in blamed {
-        let (share, mut case) = (suspected / total, together);
-        case.judgement.course =
-            Course::Rising(Pace { rate: pace.rate * share, per_second: pace.per_second * share, ..pace });
-        (case.judgement.growth, case.judgement.reached, case.initial) = (growth * share, growth * share, 0.0);
-        if cases.get(&key).is_none_or(|known| known.standing != Standing::Leak) {
-            cases.insert(key, case);
-        }
-    }
+    let is_new = |(key, _): &(SiteKey, f64)| cases.get(key).is_none_or(|known| known.standing != Standing::Leak);
+    let shares = blamed.into_iter().filter(is_new).map(|(key, suspected)| (key, scaled(together, suspected / total)));
+    let joint = Joint(shares.collect());
+    cases.extend(joint.0.iter().copied());
+    joints.push(joint);
     None
 }
 
