@@ -95,7 +95,11 @@ fn of_bursts(rises: &[Rise], bursts: &[Burst], stretch: Stretch) -> Course {
     // Of a few rises, one more at the very end is much of the second half.
     let is_one_more = rises.len() < MANY && are_alike(&[size(rises) / rises.len() as f64, unproven]);
     if let Some(tail) = tail_if_slowed(rises, bursts, end.x).filter(|_| !is_one_more) {
-        match steady_tail(rises, end.x) {
+        // What follows a climb that ended late is too short for those shares, and has a rhythm of its own.
+        let goes_on = |tail: &&[Rise]| {
+            tail.len() >= MANY && tail[0].x() > midway && matches!(course(tail, stretch), Course::Rising(_))
+        };
+        match steady_tail(rises, end.x).or_else(|| after_climb(rises, end.x).filter(goes_on)) {
             Some(tail) => judged = (tail, self::bursts(tail)),
             None if (1..MANY).contains(&tail.len()) => return unclear(Doubt::FewRises(tail.len()), size(tail)),
             None => return stopped(rises),
@@ -119,11 +123,26 @@ fn tail_if_slowed<'a>(rises: &'a [Rise], bursts: &[Burst], end: f64) -> Option<&
     // A quarter with only a few rises can be lean by luck.
     let chance = quarter.iter().map(|rise| rise.size.powi(2)).sum::<f64>().sqrt();
     let bulk = bursts[..bursts.len() - 1].iter().find(|burst| size(burst) > size(rises) - little);
+    let stragglers = after_climb(rises, end);
     match bulk {
         _ if ends_in_like_bursts(rises, bursts) => None,
-        _ if size(half) < little || is_unbroken && size(quarter) + chance < little / 2.0 => Some(half),
-        bulk => bulk.map(|bulk| after(rises, last(bulk).x())),
+        _ if size(half) < little || is_unbroken && size(quarter) + chance < little / 2.0 => {
+            Some(stragglers.filter(|tail| tail.len() < half.len() && half.len() < MANY).unwrap_or(half))
+        }
+        bulk => stragglers.or(bulk.map(|bulk| after(rises, last(bulk).x()))),
     }
+}
+
+/// The rises after a climb that made nearly all of the growth, if that is long over by its own lulls. Stragglers
+/// have longer ones, which must not be taken for its rhythm.
+fn after_climb(rises: &[Rise], end: f64) -> Option<&[Rise]> {
+    let lull = |pair: &[Rise]| pair[1].unread_since - pair[0].x();
+    let nearly_all = last(rises).level - size(rises) * SLOWED / FAR;
+    let reached = rises.iter().position(|rise| rise.level >= nearly_all).filter(|&index| index > FEW)?;
+    let longest = largest(rises[..=reached].windows(2).map(lull));
+    let top = reached + rises[reached..].windows(2).take_while(|pair| lull(pair) <= longest).count();
+    let since = end - rises[top].x();
+    (since >= (2.0 * PATIENCE * longest).max((end - rises[0].x()) / FAR)).then(|| &rises[top + 1..])
 }
 
 /// Whether most of the growth came in the last few bursts, alike in size. With so few, the share of the

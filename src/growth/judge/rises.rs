@@ -6,6 +6,8 @@ use crate::growth::series::{Point, Window};
 pub struct Rise {
     /// The first window whose floor shows it.
     pub window: Window,
+    /// Where the window before that lies. Nothing was read in between.
+    pub unread_since: f64,
     pub size: f64,
     /// The lasting floor afterwards, and its sampling variance.
     pub level: f64,
@@ -14,7 +16,13 @@ pub struct Rise {
 
 impl Rise {
     pub fn between(window: Window, before: Point, after: Point) -> Rise {
-        Rise { window, size: after.floor - before.floor, level: after.floor, variance: after.variance }
+        Rise {
+            window,
+            unread_since: window.x,
+            size: after.floor - before.floor,
+            level: after.floor,
+            variance: after.variance,
+        }
     }
 
     pub fn x(&self) -> f64 {
@@ -36,11 +44,13 @@ pub fn lasting(points: &[Point]) -> Vec<Point> {
 /// A rise counts once the floor is more than `wander` above the last one.
 pub fn of(windows: &[Window], lasting: &[Point], wander: f64) -> Vec<Rise> {
     let mut counted = lasting[0];
-    let rise = |(&window, &point): (&Window, &Point)| {
-        (point.floor > counted.floor + wander)
-            .then(|| Rise::between(window, std::mem::replace(&mut counted, point), point))
+    let rise = |(pair, &point): (&[Window], &Point)| {
+        (point.floor > counted.floor + wander).then(|| Rise {
+            unread_since: pair[0].x,
+            ..Rise::between(pair[1], std::mem::replace(&mut counted, point), point)
+        })
     };
-    windows.iter().zip(lasting).filter_map(rise).collect()
+    windows.windows(2).zip(&lasting[1..]).filter_map(rise).collect()
 }
 
 /// The bytes gained after `from`, up to `to`. Each rise is spread over the gap before it, and counts for

@@ -57,11 +57,16 @@ fn filling(rng: &mut Rng, steps: usize, keys: usize) -> Levels {
     running(steps, |_, level| if std::mem::replace(&mut seen[rng.usize(..keys)], true) { level } else { level + MB })
 }
 
+/// Climbs evenly to `megabytes` for that share of the steps.
+fn loading(steps: usize, share: f64, megabytes: f64) -> Levels {
+    Vec::from_iter((0..steps).map(|step| (step as f64 / steps as f64 / share).min(1.0) * megabytes * MB))
+}
+
 fn plus(a: Levels, b: Levels) -> Levels {
     a.iter().zip(b).map(|(a, b)| a + b).collect()
 }
 
-const LEAKS: [Family; 12] = [
+const LEAKS: [Family; 13] = [
     ("steady", |_, steps| running(steps, |_, level| level + MB)),
     ("heavy tails", |rng, steps| running(steps, |_, level| level + MB / (rng.f64() + 1e-3).powf(0.7))),
     ("at random", |rng, steps| running(steps, |_, level| level + f64::from(rng.usize(..steps) < 30) * MB)),
@@ -94,13 +99,18 @@ const LEAKS: [Family; 12] = [
     ("behind a cache", |rng, steps| {
         plus(filling(rng, steps, steps / 12), running(steps, |_, level| level + MB / 20.0))
     }),
+    ("in small jumps after a long load", |rng, steps| {
+        let (loaded, count) = (between(rng, 0.55, 0.7), rng.usize(10..16));
+        let jump = |n| (loaded + (1.0 - loaded) * n as f64 / count as f64, 8.0 * MB);
+        plus(loading(steps, loaded, 4000.0), jumps(steps, &Vec::from_iter((1..count).map(jump))))
+    }),
     ("in a buffer that doubles", |rng, steps| {
         let (factor, first) = (between(rng, 1.25, 2.0), between(rng, 1.0, 2.0));
         running(steps, |step, level| if step as f64 * MB >= level { level.max(first * MB) * factor } else { level })
     }),
 ];
 
-const HEALTHY: [Family; 8] = [
+const HEALTHY: [Family; 9] = [
     ("noise", |rng, steps| running(steps, |_, _| MB / (rng.f64() + 0.01))),
     ("a cache that fills", |rng, steps| {
         let keys = steps / rng.usize(10..20);
@@ -122,6 +132,11 @@ const HEALTHY: [Family; 8] = [
         let (sizes, length) =
             (running(steps, |_, _| between(rng, 0.1, 0.4) * MB), between(rng, 0.2, 0.8) * steps as f64);
         Vec::from_iter((0..steps).map(|step| sizes[step.saturating_sub(length as usize)..=step].iter().sum::<f64>()))
+    }),
+    ("a load with stragglers", |rng, steps| {
+        let (loaded, count) = (between(rng, 0.5, 0.7), rng.usize(1..4));
+        let stragglers = Vec::from_iter((0..count).map(|_| (between(rng, loaded, 1.0), 1.5 * MB)));
+        plus(loading(steps, loaded, 160.0), jumps(steps, &stragglers))
     }),
     ("parts made on first use", |rng, steps| {
         let count = rng.usize(1..5);
