@@ -321,3 +321,14 @@ fn stray_pages_make_no_rhythm_of_one_jump() {
     let judged = judge(Floors { windows: &windows, points: &points, noise: 65536.0, ..Floors::default() });
     assert!(matches!(judged.course, Course::Unclear { doubt: Doubt::FewRises(1), .. }), "{:?}", judged.course);
 }
+
+#[test]
+fn sampled_growth_on_an_exact_workspace_is_an_estimate() {
+    let windows = Vec::from_iter((0..30).map(|step| Window { x: step as f64, seconds: step as f64 }));
+    let is_estimated = |variance_each: f64| {
+        let point = |step| Point { variance: step * variance_each, ..Point::exactly(9.0 * MB + step * 4096.0) };
+        let points = Vec::from_iter(windows.iter().map(|window| point(window.x)));
+        judge(Floors { windows: &windows, points: &points, ..Floors::default() }).estimated
+    };
+    assert!(is_estimated(4096.0 * 4096.0) && !is_estimated(0.0));
+}
