@@ -44,7 +44,7 @@ impl Growing<'_> {
     }
 
     pub(crate) fn floor_at(&self, time: Nanos) -> f64 {
-        self.floor.iter().rfind(|point| point.0 <= time as f64 / 1e9).map_or(0.0, |point| point.1 as f64)
+        floor_by(self.floor, time as f64 / 1e9)
     }
 
     /// It has only a crumb of the site, such as the last step's result. Early on a crumb is a large share,
@@ -66,6 +66,10 @@ impl Growing<'_> {
         let (bytes, site) = (track.holding.bytes as f64, self.floor_at(then));
         bytes < site / 2.0 && bytes - track.doubt < site * least
     }
+}
+
+pub(crate) fn floor_by(floor: &[(f64, Bytes)], seconds: f64) -> f64 {
+    floor.iter().rfind(|point| point.0 <= seconds).map_or(0.0, |point| point.1 as f64)
 }
 
 /// In `x = cat([x, new])` a census meets the result on its way to `x`, and the name is what to fix.

@@ -112,9 +112,9 @@ pub fn judge(floors: Floors) -> Judgement {
         Some(falls) => despite_falls(floors, &lasting, &falls),
         None => of_lasting(floors, &lasting, 2.0 * falls::deepest(floors.points.iter().map(|point| point.floor))),
     };
+    let growth = last.floor - lasting[0].floor;
+    let is_rough = |variance: f64, bytes: f64| variance.sqrt() > bytes / 200.0;
     // A large exact block beneath it, such as a workspace, does not make sampled growth exact.
-    let (growth, is_rough) =
-        (last.floor - lasting[0].floor, |variance: f64, bytes: f64| variance.sqrt() > bytes / 200.0);
     let estimated =
         is_rough(last.variance, last.floor) || is_rough((last.variance - lasting[0].variance).max(0.0), growth);
     Judgement { course, growth, reached: last.floor, until: window.x, estimated }

@@ -2,6 +2,7 @@
 //! claims them all, and they are spread over many lines. While a bounded buffer fills, they share its fate.
 
 use super::{Audit, Case};
+use crate::growth::blame::floor_by;
 use crate::growth::judge::{Course, Doubt};
 use crate::growth::series::{SiteKey, Window};
 use crate::report::model::{Finding, Holder, Kind};
@@ -102,8 +103,7 @@ fn has_cap(holder: &Holder) -> bool {
 fn is_claimed(finding: &Finding, chance: f64) -> bool {
     let keeps = |holder: &Holder| {
         let counted = holder.counted_at.as_ref().map_or(f64::INFINITY, |at| at.seconds);
-        let site_then = finding.floor.iter().rfind(|point| point.0 <= counted).map_or(0, |point| point.1);
-        holder.items_per_step.is_some() || holder.bytes as f64 >= chance.max(site_then as f64 / 2.0)
+        holder.items_per_step.is_some() || holder.bytes as f64 >= chance.max(floor_by(&finding.floor, counted) / 2.0)
     };
     finding.holders.iter().any(|holder| !has_cap(holder) && keeps(holder))
 }
