@@ -26,3 +26,9 @@ def test_each_container_gets_its_share(run):
 def test_no_byte_is_given_away_twice(run, moment):
     space = space_at(run, moment)
     assert sum(owner["bytes"] for owner in space["owners"]) == space["bytes"] == 180_000 * TENSOR
+
+
+@pytest.mark.parametrize("how", ["own", "same", "views"])
+def test_a_mark_searches_the_libraries_if_they_have_any_part_in_the_tensors(leakline, how):
+    space = space_at(leakline.python("lent_dataset.py", how), "loaded")
+    assert any("linecache.cache" in holder["path"] for site in space["sites"] for holder in site["holders"]), space

@@ -1,7 +1,7 @@
 //! What libc calls as the process starts, forks and exits.
 
 use crate::capture::stack::{self, table::TABLE};
-use crate::capture::{handovers, random, stores};
+use crate::capture::{cycle, handovers, random, stores};
 use crate::control::{backward, dormancy, flush, holders, inheritance, lease, marks, session, writer};
 use crate::state::phase::{self, Phase};
 use crate::state::{PATIENCE, config, lane, libraries, message, thread};
@@ -107,6 +107,7 @@ pub fn start_afresh(why: Afresh) {
     message::start_afresh(why);
     libraries::start_afresh(why);
     recorder::start_afresh(why);
+    cycle::start_afresh(why);
     hooks::cuda::start_afresh(why);
     gauges::device::start_afresh(why);
     gauges::host::start_afresh(why);

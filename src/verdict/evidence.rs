@@ -153,7 +153,8 @@ impl Evidence {
             }
         }
         // An account whose new blocks just make up for those that died has no row.
-        let changed = FxHashSet::from_iter(checkpoint.rows.iter().map(|row| row.account));
+        let changed =
+            FxHashSet::from_iter(checkpoint.rows.iter().filter(|_| !self.deaths.is_empty()).map(|row| row.account));
         for Death { account, .. } in std::mem::take(&mut self.deaths) {
             let both = self.accounts.get_mut(&account).zip(self.state.accounts.get(&account));
             both.filter(|_| !changed.contains(&account))

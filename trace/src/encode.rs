@@ -26,9 +26,9 @@ pub fn file<'a>(records: impl IntoIterator<Item = &'a Record>) -> Vec<u8> {
 /// Gathers records, to be drained as chunks.
 #[derive(Default)]
 pub struct Encoder {
-    records: Vec<u8>,
-    /// Where each full chunk ends in `records`.
-    ends: Vec<usize>,
+    /// Each is a buffer of its own, as one buffer of many megabytes would be copied whenever it grew.
+    chunks: Vec<Vec<u8>>,
+    length: usize,
 }
 
 const CHUNK_TARGET: usize = 1 << 20;
@@ -40,44 +40,37 @@ impl Encoder {
         if body.len() > MAX_CHUNK_BYTES - 2 * CHUNK_TARGET {
             return 0;
         }
-        self.records.extend_from_slice(&(body.len() as u32).to_le_bytes());
-        self.records.extend_from_slice(&body);
-        if self.records.len() - self.ends.last().unwrap_or(&0) >= CHUNK_TARGET {
-            self.ends.push(self.records.len());
-        }
+        self.add([&(body.len() as u32).to_le_bytes(), &body[..]].concat());
         body.len() + 4
     }
 
+    fn add(&mut self, records: Vec<u8>) {
+        self.length += records.len();
+        match self.chunks.last_mut().filter(|last| last.len() + records.len() <= CHUNK_TARGET) {
+            Some(last) => last.extend(records),
+            None => self.chunks.push(records),
+        }
+    }
+
     pub fn len(&self) -> usize {
-        self.records.len()
+        self.length
     }
 
     pub fn is_empty(&self) -> bool {
-        self.records.is_empty()
+        self.length == 0
     }
 
     pub fn drain_into(&mut self, out: &mut Vec<u8>) {
-        self.copy_into(out);
-        self.records.clear();
-        self.ends.clear();
+        std::mem::take(self).chunks.into_iter().for_each(|chunk| write_chunk(&chunk, out));
     }
 
     /// Takes over the records of another.
     pub fn append(&mut self, other: Encoder) {
-        let start = self.records.len();
-        self.ends.extend((!other.ends.is_empty() || other.len() + start >= CHUNK_TARGET).then_some(start));
-        self.ends.extend(other.ends.iter().map(|end| start + end));
-        self.records.extend(other.records);
+        other.chunks.into_iter().for_each(|chunk| self.add(chunk));
     }
 
     pub fn copy_into(&self, out: &mut Vec<u8>) {
-        let mut start = 0;
-        for end in self.ends.iter().copied().chain([self.records.len()]) {
-            if end > start {
-                write_chunk(&self.records[start..end], out);
-            }
-            start = end;
-        }
+        self.chunks.iter().for_each(|chunk| write_chunk(chunk, out));
     }
 }
 

@@ -149,7 +149,7 @@ fn end_recording() {
         && !lease::was_abandoned()
         && earlier::finished_at().is_some_and(|then| clock::now() > then + SECOND / 2)
     {
-        holders::look_closely_while(5 * PATIENCE, || !SUPERVISOR.should_stop());
+        holders::look_closely_while(crate::census::Scope::Everything, 5 * PATIENCE, || !SUPERVISOR.should_stop());
     }
     // SAFETY: this is one of the shim's own threads.
     malloc::read(&unsafe { OutsideMalloc::new() });

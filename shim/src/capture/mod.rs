@@ -1,5 +1,6 @@
 //! From a call to an event: whether it is recorded, and under which stack.
 
+pub mod cycle;
 pub mod handovers;
 mod installed;
 pub mod progress;

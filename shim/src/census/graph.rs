@@ -4,6 +4,7 @@ use super::classes::{self, Class, Kind, Part};
 use super::crowds::Estimate;
 use super::link::Link;
 use super::memory::Address;
+use super::modules::Module;
 use super::names::Vocabulary;
 use super::shapes::{Shape, ShapeId, Shapes};
 use super::targets::{Target, TargetId, Targets};
@@ -31,12 +32,6 @@ pub enum What {
     GraphNode,
     /// Something of the interpreter's that is no Python object, such as a thread. See `Group`.
     Group,
-}
-
-pub struct Module {
-    pub globals: Object,
-    pub file: Rc<str>,
-    pub is_users: bool,
 }
 
 /// Objects that the interpreter holds together.
@@ -80,6 +75,8 @@ pub struct Graph {
     pub parts: FxHashSet<NodeId>,
     /// What the pack hooks of saved tensors have returned. These may be stale, so they are only compared.
     pub packed: FxHashSet<Address>,
+    /// Some tensor or storage has more than one reference in C++.
+    pub(super) has_shared_tensors: bool,
     /// The files of the user's modules.
     pub own_files: Vec<String>,
     /// By name.
@@ -118,6 +115,7 @@ impl Graph {
             barriers: FxHashSet::default(),
             parts: FxHashSet::default(),
             packed: FxHashSet::default(),
+            has_shared_tensors: false,
             own_files: Vec::new(),
             modules: FxHashMap::default(),
             groups: FxHashMap::default(),
@@ -211,6 +209,16 @@ impl Graph {
 
     /// Which nodes lead to a block, a long container, a registry of the user's or an extension's object.
     pub fn wanted(&self) -> Vec<bool> {
+        self.leading_to(|id| {
+            !self.owned(id).is_empty()
+                || self.length(id) >= Some(LONG)
+                || (id as usize) < self.users_nodes && self.is_registry(id)
+                || self.nodes[id as usize].part == Part::Wrapper
+        })
+    }
+
+    /// For each node, whether it is a goal or leads to one.
+    pub(super) fn leading_to(&self, is_goal: impl Fn(NodeId) -> bool) -> Vec<bool> {
         // Parents are kept as linked lists in two arrays: the first link of each node, and each link's next.
         let (mut first, mut links) = (vec![u32::MAX; self.nodes.len()], Vec::new());
         for parent in self.ids() {
@@ -218,13 +226,7 @@ impl Graph {
                 links.push((parent, std::mem::replace(&mut first[child as usize], links.len() as u32)));
             }
         }
-        let is_goal = |&id: &NodeId| {
-            !self.owned(id).is_empty()
-                || self.length(id) >= Some(LONG)
-                || (id as usize) < self.users_nodes && self.is_registry(id)
-                || self.nodes[id as usize].part == Part::Wrapper
-        };
-        let mut stack: Vec<NodeId> = self.ids().filter(is_goal).collect();
+        let mut stack: Vec<NodeId> = self.ids().filter(|&id| is_goal(id)).collect();
         let mut wanted = vec![false; self.nodes.len()];
         while let Some(id) = stack.pop() {
             if !std::mem::replace(&mut wanted[id as usize], true) {

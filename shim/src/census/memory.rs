@@ -7,9 +7,9 @@ use crate::sys;
 use std::fs::File;
 use std::os::unix::fs::FileExt;
 
-/// Objects lie far apart, so reading whole pages would mostly copy what is not needed.
-const PAGE: usize = 1024;
-const SLOTS: usize = 2039;
+/// The system call costs far more than the copying, and tensors that were made together lie together.
+const PAGE: usize = sys::LEAST_PAGE;
+const SLOTS: usize = 509;
 
 /// Where a block or a C++ object lies. It may be stale, so it is only compared, or read through `Memory`.
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]

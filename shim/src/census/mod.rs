@@ -21,8 +21,10 @@ mod keepers;
 mod link;
 mod memory;
 mod model;
+mod modules;
 mod names;
 mod namespaces;
+mod outside;
 mod owners;
 mod paths;
 mod retained;
@@ -51,6 +53,8 @@ pub enum Scope {
     /// Libraries have a hundred times the objects that the program has, and so may a dataset. They are
     /// searched only if something that grows is not found elsewhere.
     Growth,
+    /// Everything, unless it is plain that the libraries have no part in the memory.
+    Mark,
     Everything,
     /// Everything, and the buffers that it meets from before attaching become recorded blocks.
     Adoption,

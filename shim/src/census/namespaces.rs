@@ -1,10 +1,10 @@
 //! Finds the roots: each thread's local variables, each module's globals, and what the interpreter itself holds.
 
 use super::classes::{self, Kind};
-use super::exit_handlers;
-use super::graph::{Graph, Group, Module, What};
+use super::graph::{Graph, Group, What};
 use super::link::{Link, Scope};
-use super::roots::{Name, Root, Tier, script_of, slots, threads, unwrap_cell};
+use super::roots::{Name, Root, Tier, slots, threads, unwrap_cell};
+use super::{exit_handlers, modules};
 use crate::capture::stack::table::TABLE;
 use crate::cpython::api::Api;
 use crate::cpython::frames::RawFrame;
@@ -40,27 +40,19 @@ fn is_users_file(file: &str) -> bool {
     TABLE.lock().installed.is_users_file(file)
 }
 
-fn modules(graph: &mut Graph) -> Vec<Namespace> {
-    let (api, mut found) = (graph.api, Vec::new());
+fn of_modules(graph: &mut Graph) -> Vec<Namespace> {
     // SAFETY: see `Graph::new`.
-    unsafe {
-        let all = (api.PyImport_GetModuleDict)();
-        graph.modules.reserve(all.length());
-        graph.barriers.reserve(all.length());
-        for (key, module) in api.entries(all) {
-            let Some((name, dict)) = api.borrowed_text(key).zip(api.module_dict(module)) else { continue };
-            let file = api.entry(dict, "__file__");
-            let file = file.and_then(|file| api.borrowed_text(file));
-            let file = file.or_else(|| script_of(api, dict).map(Into::into)).unwrap_or_default();
-            let own = name == "__main__" || file.starts_with('/') && is_users_file(&file);
-            graph.own_files.extend(own.then(|| file.to_string()));
-            let (name, file) = (Rc::<str>::from(name), Rc::<str>::from(file));
-            graph.modules.insert(name.clone(), Module { globals: dict, file: file.clone(), is_users: own });
-            if graph.barriers.insert(dict) {
-                let (tier, scope) = (if own { Tier::User } else { Tier::LibraryModule }, Scope::Module { name, file });
-                found.push(Namespace { tier, scope, nesting: 0, place: Place::Module(dict) });
-            }
+    let (all, mut found) = (unsafe { modules::all(graph.api) }, Vec::new());
+    graph.modules.reserve(all.len());
+    graph.barriers.reserve(all.len());
+    for module in all {
+        graph.own_files.extend(module.is_users.then(|| module.file.to_string()));
+        if graph.barriers.insert(module.globals) {
+            let tier = if module.is_users { Tier::User } else { Tier::LibraryModule };
+            let scope = Scope::Module { name: module.name.clone(), file: module.file.clone() };
+            found.push(Namespace { tier, scope, nesting: 0, place: Place::Module(module.globals) });
         }
+        graph.modules.insert(module.name.clone(), module);
     }
     found
 }
@@ -133,7 +125,7 @@ fn variables_of_thread(api: &Api, thread: &[RawFrame]) -> Vec<(Link, Object)> {
 
 /// Those that are one of a crowd with the same key, and the others.
 fn split_crowds<T, Key: Eq + Hash>(all: Vec<T>, key: impl Fn(&T) -> Option<Key>) -> (Vec<T>, Vec<T>) {
-    let mut alike = FxHashMap::<Key, usize>::default();
+    let mut alike = FxHashMap::<Key, usize>::with_capacity_and_hasher(all.len(), Default::default());
     all.iter().filter_map(&key).for_each(|key| *alike.entry(key).or_default() += 1);
     all.into_iter().partition(|own| key(own).is_some_and(|key| alike[&key] >= CROWD))
 }
@@ -162,7 +154,7 @@ pub fn find(graph: &mut Graph, tiers: &[Tier]) -> Vec<Root> {
     // Before 3.11 a frame is an object.
     graph.barriers.extend(threads.iter().flatten().map(|frame| Object::at(frame.address)));
     let (crowd, others) = split_crowds(threads, |thread| outermost_calls(thread));
-    let (made, mut namespaces) = split_crowds(modules(graph), origin);
+    let (made, mut namespaces) = split_crowds(of_modules(graph), origin);
     namespaces.extend(others.iter().flat_map(|thread| functions(thread)));
     let mut roots = Vec::new();
     for &tier in tiers {

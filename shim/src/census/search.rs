@@ -98,7 +98,9 @@ fn expand_long_containers(graph: &mut Graph, scope: Scope) {
 pub unsafe fn for_holders(api: &'static Api, scope: Scope) -> Option<(Findings, u64)> {
     if !matches!(scope, Scope::Own | Scope::Growth) {
         // SAFETY: the caller's promise.
-        return Some((unsafe { everywhere(api, scope) }?, 0));
+        let own = (scope == Scope::Mark).then(|| unsafe { without_libraries(api) }).flatten();
+        // SAFETY: as above.
+        return Some((own.or_else(|| unsafe { everywhere(api, scope) })?, 0));
     }
     // SAFETY: the caller's promise.
     let mut graph = unsafe { begin(api, WALK_TIME, if scope == Scope::Growth { CROWD_IN_GROWTH } else { CROWD }) }
@@ -120,6 +122,19 @@ pub unsafe fn for_holders(api: &'static Api, scope: Scope) -> Option<(Findings, 
         recorder::with(|recorder| recorder.attention.wide_search_fell_short());
     }
     Some((found, clock::on_this_thread() - start))
+}
+
+/// None if the libraries, or objects that no name reaches, may have a part in the memory.
+unsafe fn without_libraries(api: &'static Api) -> Option<Findings> {
+    // SAFETY: the caller's promise.
+    let mut graph = unsafe { begin(api, WALK_TIME, CROWD) }?;
+    let roots = namespaces::find(&mut graph, &[Tier::User, Tier::LibraryFrame]);
+    if graph.may_share_with_others(&roots) {
+        return None;
+    }
+    expand_long_containers(&mut graph, Scope::Mark);
+    let has_told_all = !graph.partial && graph.owns_nearly_all() && !graph.may_share_with_others(&roots);
+    has_told_all.then(|| conclude(graph, roots, Scope::Mark, None).0)
 }
 
 unsafe fn everywhere(api: &'static Api, scope: Scope) -> Option<Findings> {

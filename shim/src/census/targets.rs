@@ -85,7 +85,7 @@ impl Targets {
         let listed = Vec::from_iter(ledger.accounts.balances().map(&mut is_listed));
         let mut all = Vec::new();
         for (address, live) in
-            ledger.iter().filter(|(_, live)| listed[live.account as usize] && live.kind != Kind::ArenaMapped)
+            ledger.blocks_of(|account| listed[account as usize]).filter(|(_, live)| live.kind != Kind::ArenaMapped)
         {
             let account = ledger.accounts.account(live.account);
             let idle = if matches!(account.pool, Pool::Private(_)) { IDLE } else { 0 };

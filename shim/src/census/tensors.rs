@@ -30,6 +30,7 @@ impl Graph {
     }
 
     fn own_storage(&mut self, storage: Address, shape: Option<Shape>) {
+        self.has_shared_tensors |= self.torch.is_shared(storage);
         self.own(self.targets.at(storage), None);
         let data = self
             .torch
@@ -42,6 +43,7 @@ impl Graph {
 
     pub(super) fn expand_tensor(&mut self, tensor: Address) {
         let words = self.torch.memory.words(tensor.0, 26);
+        self.has_shared_tensors |= self.torch.is_shared(tensor);
         self.own(self.targets.at(tensor), None);
         let fields = words.get(2..5).unwrap_or_default();
         if let Some(storage) = self.torch.find(fields, |class| class == Class::Storage) {

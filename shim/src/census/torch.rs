@@ -236,6 +236,11 @@ impl Torch {
         elements
     }
 
+    /// For a tensor or a storage, whose count of references follows the pointer to its virtual table.
+    pub fn is_shared(&mut self, object: Address) -> bool {
+        self.memory.word(object.0 + 8).is_none_or(|counts| counts as u32 != 1)
+    }
+
     /// The words of a storage that may be its data pointer.
     pub fn data_of(&mut self, storage: Address) -> [Address; 2] {
         [16, 24].map(|offset| Address(self.memory.word(storage.0 + offset).unwrap_or(0)))

@@ -1,7 +1,7 @@
 //! How a hook hands over an event. A thread that outruns the writer does the writer's work itself.
 
 use super::{holders, sampling, writer};
-use crate::capture::{progress, sampler};
+use crate::capture::{cycle, progress, sampler};
 use crate::recorder::{RECORDER, channel::LOST};
 use crate::state::event::{Event, Kind, Precision};
 use crate::state::lane::{self, Lane};
@@ -74,6 +74,27 @@ pub fn send_alloc(thread: &Thread, mut event: Event) {
 
 #[inline(always)]
 pub fn send(thread: &Thread, event: Event) {
+    if cycle::is_offered()
+        && let Some(lane) = lane::of(thread)
+    {
+        let cycle::Outcome { count, sends_event } = cycle::follow(lane, &event);
+        if let Some(count) = count {
+            report_count(thread, count);
+        }
+        if !sends_event {
+            return;
+        }
+    }
+    push(thread, event);
+}
+
+#[inline(never)]
+fn report_count(thread: &Thread, count: u64) {
+    push(thread, Event { size: count, ..Event::new(Kind::Counted, Pool::Heap, 0) });
+}
+
+#[inline(always)]
+fn push(thread: &Thread, event: Event) {
     match lane::of(thread).filter(|lane| lane.is_below_limit() || raise_limit(thread, lane)) {
         // SAFETY: the lane is this thread's, and below its limit.
         Some(lane) => unsafe { lane.push(event) },

@@ -152,13 +152,13 @@ unsafe fn await_main_thread(api: &Api, is_thorough: bool) -> bool {
 }
 
 /// The same for the interpreter's only thread, in native code: it takes the GIL back, for which nobody else can be waiting.
-fn census_alone() -> bool {
+fn census_alone(scope: Scope) -> bool {
     // SAFETY: `visit` keeps the interpreter up. The thread has a state already, so none is made.
     let taken = cpython::visit(|api| unsafe {
         let is_in_native_code = (api.PyGILState_GetThisThreadState)() != 0 && (api.PyThreadState_GetUnchecked)() == 0;
         is_in_native_code && !world::admits_threads(api) && {
             let state = (api.PyGILState_Ensure)();
-            let is_taken = census_here(Scope::Everything);
+            let is_taken = census_here(scope);
             (api.PyGILState_Release)(state);
             is_taken
         }
@@ -241,14 +241,14 @@ pub fn mark_from_outside(name: String) {
 
 /// A census and a reading of the GPU, both as of now. The census calls nothing in torch, so it is
 /// safe to wait for one even inside torch's allocator.
-pub fn look_closely() {
-    look_closely_while(Duration::from_secs(1), || true);
+pub fn look_closely(scope: Scope) {
+    look_closely_while(scope, Duration::from_secs(1), || true);
 }
 
 /// Waits for another thread's census for at most `limit`, and only while `is_wanted`.
-pub fn look_closely_while(limit: Duration, is_wanted: impl Fn() -> bool) {
+pub fn look_closely_while(scope: Scope, limit: Duration, is_wanted: impl Fn() -> bool) {
     let helper_can = || config::get().holders && cpython::visit(|_| ()).is_some() && !sys::headroom::is_tight();
-    if !census_here(Scope::Everything) && !census_alone() && helper_can() {
+    if !census_here(scope) && !census_alone(scope) && helper_can() {
         let request = ASKED.fetch_add(1, SeqCst) + 1;
         start_helper();
         sys::wait_until(limit, || !is_unanswered(request) || !is_wanted());

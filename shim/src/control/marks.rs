@@ -42,7 +42,7 @@ pub fn mark(thread: &Thread, name: &str, insist: bool) {
         return;
     }
     if insist || deserves_close_look(stack::python_stack(thread, Depth::Native)) {
-        holders::look_closely();
+        holders::look_closely(Scope::Mark);
     }
     thread.with_room(|| recorder::with(|recorder| readings::mark(recorder, name)));
 }
@@ -59,7 +59,7 @@ pub fn refused(thread: &Thread, pool: Pool, requested: u64) {
         thread.with_room(|| {
             recorder::with(|recorder| recorder.censuses.wants_profile = failure.number <= FIRST_CALLS.into())
         });
-        holders::look_closely();
+        holders::look_closely(Scope::Everything);
     }
     thread.with_room(|| {
         recorder::with(|recorder| {

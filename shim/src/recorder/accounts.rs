@@ -55,7 +55,7 @@ pub struct Accounts {
 }
 
 impl Accounts {
-    #[inline]
+    #[inline(always)]
     pub fn open(&mut self, stack: StackId, pool: Pool) -> AccountId {
         let first = self.by_stack.get(stack.index()).copied().flatten();
         let mut siblings = std::iter::successors(first, |&id| self.entries[id as usize].sibling);

@@ -1,5 +1,6 @@
 //! When checkpoints are taken, and what is written between them.
 
+use super::ledger::MOST_SORTED;
 use super::loops::Turn;
 use super::{Recorder, channel};
 use crate::capture::{sampler, stack};
@@ -95,7 +96,7 @@ impl Recorder {
     #[inline(never)]
     fn checkpoint(&mut self, reason: Reason, reveal: bool) {
         if reveal && self.ledger.hidden > 0 {
-            self.ledger.reveal(Nanos::MAX, &mut self.journal);
+            self.ledger.reveal(Nanos::MAX, usize::MAX, &mut self.journal);
         }
         self.journal.pack_blocks();
         let complete = self.ledger.hidden == 0 && !self.journal.dropped_blocks;
@@ -265,7 +266,7 @@ impl Recorder {
             if affordable { schedule.reveal_age } else { schedule.reveal_age * 2 }.clamp(SECOND, self.time.max(SECOND));
         schedule.next_reveal = self.time + (schedule.reveal_age / 2).max(self.ledger.len() as u64 * 2000);
         if let Some(cutoff) = self.time.checked_sub(schedule.reveal_age).filter(|_| affordable) {
-            self.ledger.reveal(cutoff, &mut self.journal);
+            self.ledger.reveal(cutoff, MOST_SORTED, &mut self.journal);
         }
     }
 }

@@ -9,6 +9,7 @@ mod budget;
 pub mod censuses;
 pub mod channel;
 pub mod checkpoints;
+mod cycles;
 mod deaths;
 pub mod earlier;
 mod folder;
@@ -22,20 +23,20 @@ mod mapped_files;
 mod objects;
 pub mod output;
 mod private;
-mod profile;
+mod recent;
 pub mod reservations;
 mod rhythm;
 pub mod source;
 pub mod stores;
 mod tails;
 
-use crate::capture::stack;
+use crate::capture::{cycle, stack};
 use crate::cpython;
 use crate::state::event::{Event, Kind, Precision};
 use crate::state::{PATIENCE, phase};
 use crate::sys::context::Afresh;
 use crate::sys::{clock, lock::Lock};
-use leakline_trace::{ChildEnded, Ending, Header, Nanos, Pool, Record, Space, StackId};
+use leakline_trace::{ChildEnded, Ending, Header, Nanos, NodeId, Pool, Record, Space, StackId};
 use loops::Turn;
 use rhythm::Signature;
 use std::sync::OnceLock;
@@ -58,6 +59,7 @@ pub struct Recorder {
     pub attention: attention::Attention,
     pub censuses: censuses::Censuses,
     stores: stores::Stores,
+    cycles: cycles::Cycles,
     loops: loops::Loops,
     iterations: iterations::Iterations,
     mapped_files: mapped_files::FileMappings,
@@ -158,18 +160,23 @@ impl Recorder {
         if !self.takes_events() {
             return;
         }
-        let (ticks, now) = (clock::ticks(), clock::now());
+        let (ticks, now) = (self.ticks_and_progress(), clock::now());
         let scale = (now - self.origin.1) as f64 / ticks.saturating_sub(self.origin.0).max(1) as f64;
         channel::receive(
             ticks,
             #[inline(always)]
             |thread, event| {
-                self.time =
-                    self.time.max(now.saturating_sub(((ticks - event.ticks) as i64 as f64 * scale) as i64 as u64));
+                let time = now.saturating_sub(((ticks - event.ticks) as i64 as f64 * scale) as i64 as u64);
+                if event.kind == Kind::Counted {
+                    self.apply_moves(event.size, time);
+                }
+                self.time = self.time.max(time);
                 self.apply(thread, event);
             },
         );
+        self.apply_moves(cycle::ALL_MOVES, now);
         self.time = self.time.max(now);
+        self.consider_cycle();
         TENSOR_PEAKS.store(self.ledger.accounts.tensor_peaks(), Relaxed);
         let blocks = self.ledger.accounts.blocks_in(Space::Heap).saturating_sub(self.ledger.object_count);
         self.most_heap_blocks = self.most_heap_blocks.max(blocks);
@@ -186,6 +193,7 @@ impl Recorder {
                 self.steps += 1;
                 self.at_step();
             }
+            Kind::Counted => return,
             Kind::Iterated => return self.iterated(thread, &event),
             Kind::Stored => return self.stored(event.address, event.stack),
             Kind::FileMapped => self.mapped_files.add(event.address, event.size, event.stack),
@@ -222,7 +230,9 @@ impl Recorder {
         let (leaf, mut turn) = (stack.leaf(), Turn::None);
         self.events += 1;
         self.busy_thread = thread;
-        self.ledger.reservations.notice(event.stack);
+        if stack.native != NodeId::NONE {
+            self.ledger.reservations.notice(event.stack);
+        }
         self.attention.objects.program_started |= stack.python == leaf;
         if event.precision.is_sampled() {
             // Objects may be sampled only now and then, so their number is no measure of work.

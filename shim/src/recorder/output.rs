@@ -26,7 +26,6 @@ pub struct Output {
     tails_written: usize,
     /// How much of the marks file was there before, or has been acted on.
     marks_read: Option<u64>,
-    buffer: Vec<u8>,
 }
 
 pub fn open(header: &Header) {
@@ -60,18 +59,17 @@ impl Output {
             return Ok(());
         }
         let is_new = self.length == 0;
-        self.buffer.clear();
-        if is_new {
-            self.buffer.extend(encode::preamble());
-        }
-        self.waiting.drain_into(&mut self.buffer);
-        self.length += self.buffer.len() as u64;
+        let mut bytes = if is_new { encode::preamble() } else { Vec::new() };
+        // Pages that are never written cost nothing, and growing would copy.
+        bytes.reserve(self.waiting.len());
+        self.waiting.drain_into(&mut bytes);
+        self.length += bytes.len() as u64;
         check_size_limit(self.length)?;
         let mut file = self.open(PROCESS_EXTENSION, is_new)?;
         if is_new {
             self.new_marks();
         }
-        file.write_all(&self.buffer)
+        file.write_all(&bytes)
     }
 
     /// Overwrites the older of the two tails, so that one is whole whenever the process dies. Without `newest`, the

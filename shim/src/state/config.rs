@@ -68,7 +68,7 @@ pub fn load(setting: impl Fn(&str) -> Option<OsString>) -> Result<(), String> {
     let ranks = ["RANK", "OMPI_COMM_WORLD_RANK", "PMI_RANK", "SLURM_PROCID"];
     let header = Header {
         run: text(settings::RUN).unwrap_or_default(),
-        host: std::fs::read_to_string("/proc/sys/kernel/hostname").unwrap_or_default().trim().to_owned(),
+        host: sys::host_name(),
         command: command_of("self"),
         directory: std::env::current_dir().unwrap_or_default().to_string_lossy().into_owned(),
         rank: ranks.iter().find_map(|name| std::env::var(name).ok()?.parse().ok()),

@@ -44,6 +44,8 @@ pub enum Kind {
     Stored,
     /// `address` is the child's id, and `size` the signal.
     ChildKilled,
+    /// `size` is how many moves of the cycle have been counted. See `capture::cycle`.
+    Counted,
 }
 
 /// Where a loop's iterator stands.

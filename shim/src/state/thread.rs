@@ -13,6 +13,8 @@ pub struct Thread {
     pub heap: Countdown,
     pub objects: Countdown,
     pub lane: Cell<Option<&'static Lane>>,
+    /// Where its `errno` lies, once that has been asked. Asking is a call into libc.
+    errno: Cell<*mut i32>,
     /// The condition variable or futex that it last waited for, and the stack that it was woken to work for.
     pub sleeps_on: Cell<usize>,
     pub employer: Cell<u32>,
@@ -62,12 +64,18 @@ pub fn enter_fast<T>(job: impl FnOnce(&'static Thread) -> T) -> Option<T> {
     if thread.busy.replace(true) {
         return None;
     }
-    let errno = sys::errno();
+    if thread.errno.get().is_null() {
+        // SAFETY: the call takes no arguments.
+        thread.errno.set(unsafe { libc::__errno_location() });
+    }
+    // SAFETY: glibc keeps a thread's `errno` in one place for as long as the thread lasts.
+    let errno = unsafe { thread.errno.get().read() };
     let result = sys::contain_panic(
         #[inline(always)]
         || job(thread),
     );
-    sys::set_errno(errno);
+    // SAFETY: as above.
+    unsafe { thread.errno.get().write(errno) };
     thread.busy.set(false);
     result
 }

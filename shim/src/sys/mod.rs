@@ -10,6 +10,7 @@ pub mod escape;
 pub mod executable;
 pub mod folder;
 pub mod headroom;
+pub mod kept;
 pub mod lock;
 pub mod malloc;
 pub mod pages;
@@ -20,7 +21,7 @@ pub mod slab;
 pub mod socket;
 pub mod text;
 
-use std::ffi::c_int;
+use std::ffi::{CStr, c_int};
 use std::io::Write;
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::atomic::AtomicU32;
@@ -90,6 +91,13 @@ pub fn soft_limit(resource: libc::__rlimit_resource_t) -> Option<u64> {
     // SAFETY: the pointer is valid for the call.
     unsafe { libc::getrlimit(resource, &mut limit) };
     (limit.rlim_cur != libc::RLIM_INFINITY).then_some(limit.rlim_cur)
+}
+
+pub fn host_name() -> String {
+    let mut name = [0u8; 256];
+    // SAFETY: the buffer is longer than is said, so the name ends in a zero.
+    unsafe { libc::gethostname(name.as_mut_ptr().cast(), name.len() - 1) };
+    CStr::from_bytes_until_nul(&name).unwrap_or_default().to_string_lossy().into_owned()
 }
 
 pub fn pid() -> u32 {

@@ -208,7 +208,8 @@ impl<'a> Rhythm<'a> {
             let inside = pair[1].at.min(to) - pair[0].at.max(from);
             if inside > 0.0 { pair[1].amount.bytes * inside / (pair[1].at - pair[0].at) } else { 0.0 }
         };
-        self.births.windows(2).map(part).sum()
+        let first = self.births.partition_point(|birth| birth.at <= from).saturating_sub(1);
+        self.births[first..].windows(2).take_while(|pair| pair[0].at < to).map(part).sum()
     }
 
     /// What one quarter of the span gained, counting from 0.
@@ -287,19 +288,21 @@ impl<'a> Rhythm<'a> {
         largest([longest, lasts, next_sample.min(self.span() / 4.0)]).max(self.span() * MOMENT * 1.5) * PATIENCE
     }
 
-    /// The moment by which this share of the bytes had been born. The first birth is left out, as it has no gap.
-    fn born_by(self, share: f64) -> f64 {
-        let mut wanted = bytes(&self.births[1..]) * share;
-        let reaches = |birth: &&Birth| {
-            wanted -= birth.amount.bytes;
-            wanted <= 0.0
-        };
-        self.births[1..].iter().find(reaches).map_or(self.last, |birth| birth.at)
+    /// The moments by which these shares of the bytes had been born, in rising order. The first birth is left out, as
+    /// it has no gap.
+    fn born_by<const N: usize>(self, shares: [f64; N]) -> [f64; N] {
+        let (all, mut next, mut before) = (bytes(&self.births[1..]), 1, 0.0);
+        shares.map(|share| {
+            while let Some(birth) = self.births.get(next).filter(|birth| before + birth.amount.bytes < all * share) {
+                (before, next) = (before + birth.amount.bytes, next + 1);
+            }
+            self.births.get(next).map_or(self.last, |birth| birth.at)
+        })
     }
 
     /// The births that came after a pause, once most of the time and of the bytes had passed.
     fn stragglers(self) -> &'a [Birth] {
-        let bulk = self.born_by(0.8).max(self.first.midpoint(self.end));
+        let bulk = self.born_by([0.8])[0].max(self.first.midpoint(self.end));
         let pause = self.births.windows(2).position(|pair| pair[1].at > bulk && pair[1].tick > pair[0].tick + 1);
         pause.map_or(&[], |index| &self.births[index + 1..])
     }
@@ -307,8 +310,8 @@ impl<'a> Rhythm<'a> {
     /// Whether growth has nearly ceased. Either most bytes were born in the first half, or the last 5% or 10% of the
     /// bytes took far longer to come than any earlier 5% did.
     fn has_slowed(self) -> bool {
-        let marks =
-            Vec::from_iter((0..20).map(|n| if n == 0 { self.first } else { self.born_by(f64::from(n) / 20.0) }));
+        let mut marks = self.born_by::<20>(std::array::from_fn(|n| n as f64 / 20.0));
+        marks[0] = self.first;
         let has_fallen_off = |&mark: &usize| {
             let longest = largest(marks[..=mark].windows(2).map(|pair| pair[1] - pair[0]));
             self.end - marks[mark] > longest * ALIKE * (20 - mark) as f64

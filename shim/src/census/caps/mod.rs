@@ -208,10 +208,8 @@ impl Search<'_> {
     fn add_own_code(&mut self) {
         let api = self.graph.api;
         // SAFETY: see above.
-        let (modules, frames) = unsafe {
-            let modules = api.entries((api.PyImport_GetModuleDict)());
-            (Vec::from_iter(modules.filter_map(|(_, module)| api.module_dict(module))), roots::running_frames(api))
-        };
+        let frames = unsafe { roots::running_frames(api) };
+        let modules = Vec::from_iter(self.graph.modules.values().filter(|own| own.is_users).map(|own| own.globals));
         let files = FxHashSet::from_iter(self.graph.own_files.clone());
         let cells =
             recorder::with(|recorder| Vec::from_iter(recorder.journal.sources.given().cloned())).unwrap_or_default();

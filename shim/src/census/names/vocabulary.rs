@@ -12,13 +12,11 @@ use crate::cpython::layout::class;
 use crate::cpython::object::Object;
 use crate::recorder::{self, source};
 use crate::state::config;
-use crate::sys::clock;
+use crate::sys::{clock, kept::Kept};
 use leakline_trace::mask;
 use rustc_hash::{FxBuildHasher, FxHashSet};
 use std::cell::RefCell;
 use std::hash::BuildHasher;
-use std::ptr::null_mut;
-use std::sync::atomic::{AtomicPtr, Ordering::AcqRel};
 
 /// Longer constants are sentences, and no names.
 const LONGEST_WORD: usize = 64;
@@ -41,8 +39,7 @@ struct Words {
     files: FxHashSet<String>,
 }
 
-/// Where the words wait between censuses. It needs no lock, so a forked child can go on with its parent's.
-static KEPT: AtomicPtr<Words> = AtomicPtr::new(null_mut());
+static KEPT: Kept<Words> = Kept::new();
 
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
 enum Code {
@@ -79,8 +76,7 @@ impl Vocabulary {
 
 impl Drop for Reader {
     fn drop(&mut self) {
-        // Only one census runs at a time, so this replaces the null that `Reader::new` left.
-        KEPT.swap(Box::into_raw(std::mem::take(&mut self.words)), AcqRel);
+        KEPT.put(std::mem::take(&mut self.words));
     }
 }
 
@@ -138,16 +134,13 @@ impl Graph {
 
 impl Reader {
     fn new(graph: &Graph) -> Reader {
-        let kept = KEPT.swap(null_mut(), AcqRel);
-        // SAFETY: it came from `Box::into_raw`, and the swap has made it this reader's alone.
-        let kept = (!kept.is_null()).then(|| unsafe { Box::from_raw(kept) });
         let has_room =
             |words: &Words| words.users.len() + words.libraries.len() + words.modules.len() < MOST_REMEMBERED;
         // SAFETY: see above.
         let members = unsafe { classes::members(graph.api.PyCode_Type) }.into_iter();
         let fields = members.filter(|(name, _)| name == "co_consts" || name == "co_names");
         Reader {
-            words: kept.filter(|words| has_room(words)).unwrap_or_default(),
+            words: KEPT.take().filter(|words| has_room(words)).unwrap_or_default(),
             has_read: FxHashSet::default(),
             unread: None,
             seen: FxHashSet::default(),

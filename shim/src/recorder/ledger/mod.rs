@@ -2,13 +2,14 @@
 //! rest are folded into their accounts.
 
 mod libraries;
+mod tensors;
 
 use super::accounts::{AccountId, Accounts};
 use super::block_map::BlockMap;
 use super::deaths::Deaths;
 use super::journal::Journal;
 use super::private::{Idle, PrivateSegments};
-use super::profile::RecentChanges;
+use super::recent::RecentChanges;
 use super::reservations::{self, Reservations};
 use crate::capture::tracked;
 use crate::state::event::{Event, Kind, Precision};
@@ -25,8 +26,8 @@ pub struct Live {
     pub time: Nanos,
     pub account: AccountId,
     thread: u32,
-    /// Of a reservation, the KiB in memory that count in its own account.
-    touched: u32,
+    /// Of a reservation, the KiB in memory that count in its own account. Of a tensor, its number among the recent changes.
+    detail: u32,
     precision: Precision,
     pub kind: Kind,
     revealed: bool,
@@ -34,9 +35,14 @@ pub struct Live {
 
 impl Live {
     #[inline(always)]
+    fn of(&Event { size, precision, kind, .. }: &Event, account: AccountId, thread: u32, time: Nanos) -> Live {
+        Live { size, time, account, thread, detail: 0, precision, kind, revealed: false }
+    }
+
+    #[inline(always)]
     pub fn balance(&self) -> Balance {
         if self.kind == Kind::Reserved {
-            return Balance { bytes: Bytes::from(self.touched) << 10, count: 1, variance: 0 };
+            return Balance { bytes: Bytes::from(self.detail) << 10, count: 1, variance: 0 };
         }
         let bytes = self.precision.weight(self.size);
         if bytes == self.size {
@@ -66,6 +72,9 @@ fn key(pool: Pool, address: Address) -> u64 {
     };
     layer << 60 | address & ADDRESS_BITS
 }
+
+/// Blocks take less room in the order of their births, but sorting more than this would hold the program up.
+pub const MOST_SORTED: usize = 1 << 15;
 
 const ADDRESS_BITS: u64 = (1 << 60) - 1;
 /// Two layers, as a program's own allocator may carve up a library's block.
@@ -100,8 +109,9 @@ impl Ledger {
         self.blocks.len()
     }
 
-    pub fn iter(&self) -> impl Iterator<Item = (Address, &Live)> {
-        self.blocks.iter().map(|(key, live)| (key & ADDRESS_BITS, live))
+    /// The blocks of the accounts that `is_wanted` accepts.
+    pub fn blocks_of(&self, is_wanted: impl Fn(AccountId) -> bool + Copy) -> impl Iterator<Item = (Address, &Live)> {
+        self.blocks.with_tags(is_wanted).map(|(key, live)| (key & ADDRESS_BITS, live))
     }
 
     pub fn block(&self, pool: Pool, address: Address) -> Option<&Live> {
@@ -169,17 +179,20 @@ impl Ledger {
         self.blocks.get(key).is_none() && self.freed_lately.as_ref().is_some_and(|freed| !freed.contains(&key))
     }
 
-    /// Writes out the blocks that were born by `cutoff` and are still hidden.
-    pub fn reveal(&mut self, cutoff: Nanos, journal: &mut Journal) {
-        let hidden = self.blocks.iter_mut().filter(|(_, live)| !live.revealed && live.time <= cutoff);
-        // The times are copied, as sorting millions of blocks would otherwise miss the cache at each comparison.
-        let mut due = Vec::with_capacity(if cutoff == Nanos::MAX { self.hidden } else { 0 });
-        due.extend(hidden.map(|(key, live)| (live.time, key, live)));
-        due.sort_unstable_by_key(|&(time, ..)| time);
-        self.hidden -= due.len();
-        for (_, key, live) in due {
+    /// Writes out the hidden blocks that were born by `cutoff`, or the first `most` that it meets of them.
+    pub fn reveal(&mut self, cutoff: Nanos, most: usize, journal: &mut Journal) {
+        let is_short = self.hidden.min(most) <= MOST_SORTED;
+        let due = self.blocks.iter_mut().filter(|(_, live)| !live.revealed && live.time <= cutoff).take(most);
+        let write = |(key, live): (u64, &mut Live)| {
             reveal(key & ADDRESS_BITS, live, &self.accounts, journal);
+            self.hidden -= 1;
+        };
+        if !is_short {
+            return due.for_each(write);
         }
+        let mut due = Vec::from_iter(due);
+        due.sort_by_cached_key(|(_, live)| live.time);
+        due.into_iter().for_each(write);
     }
 
     pub fn measure_reservations(&mut self, time: Nanos, insist: bool) {
@@ -201,9 +214,9 @@ impl Ledger {
     fn set_resident(&mut self, address: Address, bytes: Bytes, time: Nanos) {
         let Some(&old) = self.blocks.get(address).filter(|live| live.kind == Kind::Reserved) else { return };
         let own = self.reservations.share(address, bytes, old.balance().bytes, &mut self.accounts, time);
-        let new = Live { touched: (own >> 10) as u32, ..old };
-        if new.touched != old.touched {
-            self.blocks.insert(address, new);
+        let new = Live { detail: (own >> 10) as u32, ..old };
+        if new.detail != old.detail {
+            self.blocks.insert(address, new.account, new);
             self.accounts.subtract(old.account, old.balance());
             self.accounts.add(new.account, new.balance(), time, false);
             self.accounts.settle(new.account);
@@ -263,7 +276,7 @@ fn reveal(address: Address, live: &mut Live, accounts: &Accounts, journal: &mut 
 
 #[cold]
 fn reserved_at(address: Address, live: Live) -> Live {
-    Live { kind: Kind::Reserved, touched: (pages::resident(address, live.size).unwrap_or(0) >> 10) as u32, ..live }
+    Live { kind: Kind::Reserved, detail: (pages::resident(address, live.size).unwrap_or(0) >> 10) as u32, ..live }
 }
 
 /// The ledger while it applies one event.
@@ -281,7 +294,7 @@ impl Step<'_> {
         let account = self.ledger.accounts.account(live.account);
         let key = key(account.pool, address);
         live.revealed = self.journal.writes_every_block;
-        if let Some(missed) = self.ledger.blocks.insert(key, live) {
+        if let Some(missed) = self.ledger.blocks.insert(key, live.account, live) {
             // Its free went round the hooks.
             self.removed(key, &missed);
             self.ledger.end_life(&missed, false);
@@ -341,11 +354,12 @@ impl Step<'_> {
 
     #[inline(always)]
     fn allocate(&mut self, event: &Event) {
-        let Event { size, precision, kind, .. } = *event;
+        let Event { size, kind, .. } = *event;
         let account = self.ledger.accounts.open(event.stack, event.pool);
-        let mut live =
-            Live { size, time: self.time, account, thread: self.thread, touched: 0, precision, kind, revealed: false };
-        if size >= reservations::LEAST_BYTES
+        let mut live = Live::of(event, account, self.thread, self.time);
+        if event.pool.is_tensor() {
+            self.ledger.note_tensor(&mut live);
+        } else if size >= reservations::LEAST_BYTES
             && (matches!(kind, Kind::Mapped | Kind::Remapped) || libraries::is_host_segment(event.pool))
         {
             live = reserved_at(event.address, live);
@@ -355,9 +369,6 @@ impl Step<'_> {
             self.promote_to_segment(event.address, device);
         }
         self.ledger.accounts.add(account, live.balance(), self.time, true);
-        if event.pool.is_tensor() {
-            self.ledger.recent.push(account, size as i64);
-        }
     }
 
     /// Memory that tensors are carved from is a segment, whoever allocated it. The first lies at its start.
@@ -395,7 +406,7 @@ impl Step<'_> {
             self.ledger.accounts.settle(live.account);
             let pool = self.ledger.accounts.account(live.account).pool;
             if pool.is_tensor() {
-                self.ledger.recent.push(live.account, -(live.size as i64));
+                self.ledger.note_freed_tensor(&live);
             } else if matches!(pool, Pool::LibrarySegment(_)) {
                 self.free_library_blocks(key & ADDRESS_BITS, live.size);
             }
@@ -414,7 +425,7 @@ impl Step<'_> {
                 time,
                 account: *account,
                 thread,
-                touched: 0,
+                detail: 0,
                 precision,
                 kind: Kind::Alloc,
                 revealed: false,
@@ -443,7 +454,7 @@ impl Step<'_> {
         let mut idle = Vec::new();
         if let Some(tensor) = ended {
             self.ledger.end_life(&tensor, false);
-            self.ledger.recent.push(tensor.account, -(tensor.size as i64));
+            self.ledger.note_freed_tensor(&tensor);
             idle = self.ledger.private.occupy(event.address, tensor.size, false);
         }
         if event.kind == Kind::Alloc {
@@ -485,7 +496,7 @@ impl Step<'_> {
             // `mremap` of only the start of a mapping leaves the rest where it is.
             let size = if event.kind == Kind::Remapping { event.size.min(live.size) } else { live.size };
             if size < live.size {
-                self.put(event.address + size, Live { size: live.size - size, touched: 0, ..live });
+                self.put(event.address + size, Live { size: live.size - size, detail: 0, ..live });
             }
             self.ledger.resizing.insert((self.thread, key(event.pool, 0)), (event.address, Live { size, ..live }));
         }
