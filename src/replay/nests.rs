@@ -16,8 +16,9 @@ const NEGLIGIBLE: f64 = 0.1;
 const WEIGHT_OF_A_SIGN: f64 = 4.0;
 /// A loop whose turns take this many times as long as another's is of a different kind: it serves, and the other loads.
 const SLOWER_TURNS: f64 = 10.0;
-/// What follows a loop for less than this is the program's exit.
+/// What follows a loop for less than this is the program's exit. Freeing a dataset adds so much for each of its items.
 const EXIT_SECONDS: f64 = 0.25;
+const EXIT_SECONDS_PER_BLOCK: f64 = 1.5e-6;
 
 /// Loops within one another, and the one of them that is the step.
 #[derive(Clone)]
@@ -163,7 +164,7 @@ fn is_set_up(process: &Process, own: &Candidate, all: &[Candidate]) -> bool {
     let turn = |step: &Loop| step.activity.end.time.saturating_sub(step.activity.start.time) as f64 / step.count as f64;
     let serves =
         later().any(|other| other.step.count >= LEAST_STEPS && turn(other.step) > turn(own.step) * SLOWER_TURNS);
-    let lasts = after > (during / 2.0).max(EXIT_SECONDS);
+    let lasts = after > (during / 2.0).max(EXIT_SECONDS + process.most_blocks as f64 * EXIT_SECONDS_PER_BLOCK);
     // The clock stops at such a death, however much the program had still meant to do.
     let catalog = &process.catalog;
     let dies_later = process

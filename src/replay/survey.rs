@@ -84,6 +84,8 @@ pub struct Process {
     pub(crate) last_active: FxHashMap<StackId, u64>,
     /// All that each stack has allocated, whether or not it was freed.
     pub(super) allocated: FxHashMap<StackId, Bytes>,
+    /// The most blocks that any one account has had.
+    pub(super) most_blocks: u64,
     /// For each head of a loop, every new count and the checkpoint before it.
     pub(crate) loop_readings: FxHashMap<NodeId, Vec<(u64, Turns)>>,
     /// Likewise for `leakline.step()`.
@@ -153,6 +155,7 @@ impl Process {
             held_up: 0,
             last_active: FxHashMap::default(),
             allocated: FxHashMap::default(),
+            most_blocks: 0,
             loop_readings: FxHashMap::default(),
             step_readings: Vec::new(),
             times: Vec::new(),
@@ -281,7 +284,10 @@ impl Process {
         }
         let active = checkpoint.rows.iter().filter(|row| row.balance.bytes > row.floor);
         self.last_active.extend(active.map(|row| (row.account.stack, previous.checkpoint)));
-        checkpoint.rows.iter().for_each(|row| self.saw(row.account.pool));
+        for row in &checkpoint.rows {
+            self.saw(row.account.pool);
+            self.most_blocks = self.most_blocks.max(row.balance.count);
+        }
         if let Reason::Mark(name) = checkpoint.reason {
             *self.marks.entry(name).or_default() += 1;
         }

@@ -15,10 +15,13 @@ use crate::replay::recurrence::{self, Recurrence};
 use crate::replay::roles::Kind;
 use crate::replay::survey::Process;
 use crate::verdict::case::{Case, What};
-use crate::verdict::evidence::Gauge;
+use crate::verdict::evidence::{Evidence, Gauge};
 use crate::verdict::policy::{Circumstances, Judged};
 use crate::verdict::sizes::LEAK_IN_ALL;
 use leakline_trace::{Ending, Hold, Space};
+
+/// A shorter container that gains no items is more likely a record whose fields grow.
+const LONG_CONTAINER: u64 = 256;
 
 pub(super) struct Inquirer<'a> {
     pub outliner: Outliner<'a>,
@@ -60,9 +63,10 @@ impl Inquirer<'_> {
             is_collectable: censuses.collecting
                 && figures.holders.first().is_some_and(|own| own.cause == Cause::Garbage),
             is_one_graph: recurrence == Some(Recurrence::InLayers) && is_one_graph(),
-            holds_no_more: self
-                .attached
-                .is_some_and(|attached| attached.only_replaces(case, &figures, sizes.evidence, earlier)),
+            holds_no_more: overwrites_a_container(case, &figures, sizes.evidence)
+                || self
+                    .attached
+                    .is_some_and(|attached| attached.only_replaces(case, &figures, sizes.evidence, earlier)),
             known_limit: known_causes::limit(&figures).map(|bytes| bytes as f64),
             is_drivers: !figures.stack.is_empty() && self.driver.keeps_for_another(case, earlier)
                 || matches!(case.subject.what, What::Gauge(Gauge::Remainder(_)))
@@ -125,6 +129,22 @@ pub(super) fn is_tool(trace: &Trace, process: &Process) -> bool {
         && process.devices.is_empty()
         && !process.spaces.contains_key(&Space::Cpu)
         && run.any(outlives)
+}
+
+/// Whether it goes into a long container that gains no items, while its space's total stands still. Then it takes the
+/// place of what other lines had put there, as in a replay buffer that was filled first.
+fn overwrites_a_container(case: &Case, figures: &Finding, evidence: &Evidence) -> bool {
+    let is_level = |holder: &Holder| {
+        !holder.gains && holder.container.as_ref().is_some_and(|container| container.length >= LONG_CONTAINER)
+    };
+    let total = |tick| evidence.totals.get(&(case.subject.space, tick)).map(|&bytes| bytes as f64);
+    let lowest = |from, to| (from..=to).filter_map(total).reduce(f64::min);
+    let rise = |since: usize| {
+        let eighth = case.end.saturating_sub(since) / 8;
+        Some(lowest(case.end - eighth, case.end)? - lowest(since + 1, since + 1 + eighth)?)
+    };
+    figures.holders.first().is_some_and(is_level)
+        && case.growth.and_then(|growth| rise(growth.since)).is_some_and(|rise| rise.abs() < case.bytes() / 3.0)
 }
 
 pub(super) fn has_cap(holder: &Holder) -> bool {

@@ -240,7 +240,7 @@ impl Findings<'_> {
             }
             Ruling::Leak if judged.circumstances.cap.is_some() => "lower the cap, or keep less in each item",
             Ruling::Excused(Excuse::ReplacesOlder) if judged.circumstances.holds_no_more => {
-                "it only replaces what was there before attaching"
+                "it only replaces what was there before"
             }
             Ruling::Excused(Excuse::Companion) if judged.circumstances.is_drivers => {
                 "the CUDA driver's bookkeeping for other memory that grows; freed together with that"

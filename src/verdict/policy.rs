@@ -73,7 +73,7 @@ pub struct Circumstances {
     pub is_collectable: bool,
     /// An autograd graph holds it, and no long container does.
     pub is_one_graph: bool,
-    /// Its holder has no more than it had before attaching.
+    /// Its holder has no more than it had before the growth, or before attaching.
     pub holds_no_more: bool,
     pub known_limit: Option<f64>,
     /// It is the driver's padding or records for memory that is judged on its own line.

@@ -5,15 +5,21 @@
 //! tensor in it stands for its neighbours too.
 
 use super::graph::{Graph, NodeId, Owned};
-use super::targets::TargetId;
+use super::targets::{Crowd, TargetId};
 use crate::capture::stack::table;
-use leakline_trace::{Balance, Pool};
+use crate::recorder;
+use leakline_trace::{Account, Balance, Pool};
 use std::ops::Range;
 
-/// A third of them are at each end of the container.
-const SAMPLED_ITEMS: usize = 576;
+/// At each end of the container, and as many again in the spread.
+const SAMPLED_ITEMS: usize = 192;
+/// The ends are longer by the number of tensors that are too few for the spread to find, up to this.
+const MOST_NEWCOMERS: u64 = 4096;
 /// A container that seems to have all but one in so many of a crowd's tensors is given them all.
 const NEARLY_ALL: u64 = 50;
+
+/// The most heap that goes with one tensor of a dataset: its key, and the tuple or object that has it.
+const HEAP_PER_TENSOR: u64 = 1024;
 
 /// A container of which only a sample was followed.
 pub struct Estimate {
@@ -31,7 +37,7 @@ impl Graph {
             return false;
         };
         let (mut items, postponed) = (Vec::new(), self.postponed.len());
-        let (ends, stride) = self.sample_items(object, SAMPLED_ITEMS, &mut items);
+        let (ends, stride) = self.sample_items(object, SAMPLED_ITEMS + self.newcomers(), SAMPLED_ITEMS, &mut items);
         items.iter().take(ends).for_each(|&item| _ = self.add(item));
         self.expand();
         let (first_tensor, first_node) = (self.targets.all.len(), self.nodes.len() as NodeId);
@@ -48,6 +54,18 @@ impl Graph {
         }
         self.estimates.push(Estimate { container, tensors });
         true
+    }
+
+    /// How many tensors without an owner may have been added to a dataset lately, from other lines than filled it.
+    fn newcomers(&self) -> usize {
+        let unowned = self.blocks().filter(|(block, is_owned)| !is_owned && block.account.pool.is_tensor());
+        let counts = unowned.map(|(block, _)| block.balance.count).filter(|&count| count < 4 * MOST_NEWCOMERS);
+        let has_dataset = self
+            .targets
+            .crowds
+            .iter()
+            .any(|crowd| self.targets.all[crowd.unmet as usize].balance.count >= 4 * MOST_NEWCOMERS);
+        if has_dataset { counts.sum::<u64>().min(MOST_NEWCOMERS) as usize } else { 0 }
     }
 
     /// Moves the part of a crowd that these tensors stand for to them. Returns its share of what was unmet.
@@ -91,6 +109,25 @@ impl Graph {
         let (start, own) = (self.owned.len() as u32, self.owned(bearer).to_vec());
         self.owned.extend(own.into_iter().chain(taken.into_iter().map(|target| Owned { target, shape: None })));
         self.nodes[bearer as usize].owned = start..self.owned.len() as u32;
+    }
+
+    /// The accounts that may be worth a closer search. An estimate meets hardly any of the small objects around its
+    /// tensors. So those are left out while they grow by no more than the estimated tensors can explain.
+    pub fn unexplained_accounts(&self) -> Vec<Account> {
+        let mut unowned = self.unowned_accounts();
+        let is_small = |account: &Account| account.pool == Pool::Heap;
+        let are_companions = recorder::peek(|recorder| {
+            let gain = |account: &Account| recorder.attention.gain_since_census(account);
+            let tensors_gained = |crowd: &Crowd| {
+                let account = self.targets.all[crowd.unmet as usize].account;
+                gain(&account) / crowd.usual_size.max(1)
+            };
+            let tensors: u64 =
+                self.targets.crowds.iter().filter(|crowd| crowd.containers > 0).map(tensors_gained).sum();
+            unowned.iter().filter(|account| is_small(account)).map(gain).sum::<u64>() < tensors * HEAP_PER_TENSOR
+        });
+        unowned.retain(|account| !(are_companions == Some(true) && is_small(account)));
+        unowned
     }
 
     /// Takes an estimate back, and follows the other items of its container after all.

@@ -36,6 +36,7 @@ mod targets;
 mod temporaries;
 mod tensors;
 mod torch;
+mod unnamed;
 mod unreachable;
 mod walk;
 

@@ -2,6 +2,7 @@
 
 use super::graph::{Graph, NodeId, What};
 use super::roots::Root;
+use crate::recorder;
 use crate::state::countdown::LARGE;
 use leakline_trace::{Bytes, Space};
 
@@ -32,13 +33,16 @@ impl Graph {
     /// Whether every tensor has an owner, and nearly all of the heap.
     pub fn owns_nearly_all(&self) -> bool {
         let (mut on_host, mut unowned) = (0, 0);
+        // An estimate meets hardly any of the small objects in its container.
+        let presumed = recorder::peek(|recorder| recorder.attention.accounts_once_owned());
+        let presumed = presumed.filter(|_| !self.estimates.is_empty()).unwrap_or_default();
         for (block, is_owned) in self.blocks().filter(|(block, _)| block.balance.bytes > 0) {
             let space = block.account.pool.space();
             if !is_owned && space != Space::Heap {
                 return false;
             }
             on_host += if space.is_device() { 0 } else { block.balance.bytes };
-            unowned += if is_owned { 0 } else { block.balance.bytes };
+            unowned += if is_owned || presumed.contains(&block.account) { 0 } else { block.balance.bytes };
         }
         unowned * NEGLIGIBLE < on_host
     }

@@ -142,6 +142,8 @@ pub fn walk(graph: &mut Graph, roots: &[Root], wanted: Vec<bool>) -> Paths {
         for root in tier {
             walker.start(root);
             walker.run();
+            // Each item is a root too, and would name itself if its container had to wait.
+            walker.run_very_long();
         }
         walker.run_postponed();
     }
@@ -210,13 +212,18 @@ impl Walker<'_> {
     }
 
     fn run_postponed(&mut self) {
-        while !self.very_long.is_empty() || !self.graphs.is_empty() {
+        self.run_very_long();
+        while !self.graphs.is_empty() {
+            self.queue.extend(self.graphs.drain(..));
+            self.run();
+            self.run_very_long();
+        }
+    }
+
+    fn run_very_long(&mut self) {
+        while !self.very_long.is_empty() {
             let mut shortest_first = std::mem::take(&mut self.very_long);
             shortest_first.sort_by_key(|&id| self.graph.length(self.paths.visits[id as usize].node));
-            if shortest_first.is_empty() {
-                self.queue.extend(self.graphs.drain(..));
-                self.run();
-            }
             for id in shortest_first {
                 if !self.graph.is_late(0) {
                     self.take_steps(id);

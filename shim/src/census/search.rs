@@ -4,7 +4,7 @@ use super::graph::{Graph, NodeId};
 use super::roots::{Root, Tier};
 use super::targets::Targets;
 use super::{
-    Scope, caps, holders, keepers, model, namespaces, number, owners, paths, strays, temporaries, unreachable,
+    Scope, caps, holders, keepers, model, namespaces, number, owners, paths, strays, temporaries, unnamed, unreachable,
 };
 use crate::cpython::api::Api;
 use crate::cpython::object::Object;
@@ -74,7 +74,7 @@ fn expand_long_containers(graph: &mut Graph, scope: Scope) {
         Some(length > *before.as_ref()?.get(&address)?)
     };
     let is_explained = |graph: &Graph, least: Bytes| {
-        let unowned = graph.unowned_accounts();
+        let unowned = graph.unexplained_accounts();
         recorder::with(|recorder| !recorder.attention.any_climbs(&unowned, least)) == Some(true)
     };
     graph.expand_postponed(|graph, id| has_grown(graph, id) == Some(true) && graph.length(id) < Some(DATASET));
@@ -107,8 +107,11 @@ pub unsafe fn for_holders(api: &'static Api, scope: Scope) -> Option<(Findings, 
         .filter(|graph| graph.targets.are_worth_a_search())?;
     let mut roots = namespaces::find(&mut graph, &[Tier::User, Tier::LibraryFrame]);
     roots.extend(temporaries::of_comprehensions(&mut graph));
+    if scope == Scope::Growth {
+        roots.extend(unnamed::still_growing(&mut graph));
+    }
     expand_long_containers(&mut graph, scope);
-    let unowned = graph.unowned_accounts();
+    let unowned = graph.unexplained_accounts();
     let of_objects = graph.targets.all.iter().filter(|target| target.is_object).map(|target| target.account).collect();
     let end = (scope == Scope::Own).then(clock::now);
     if recorder::with(|recorder| recorder.attention.wants_wider_search(&unowned, &of_objects, end)) != Some(true) {
@@ -153,7 +156,9 @@ unsafe fn everywhere(api: &'static Api, scope: Scope) -> Option<Findings> {
     };
     graph.partial |= listed.is_none();
     if let Some(listed) = listed {
-        roots.extend(unreachable::find(&mut graph, &listed));
+        let nameless = unreachable::find(&mut graph, &listed);
+        unnamed::remember(&graph, &nameless);
+        roots.extend(nameless);
     }
     if let Some(mut adopted) = graph.targets.adopted.take() {
         recorder::with(|recorder| recorder.adopt(&mut adopted));

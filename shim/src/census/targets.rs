@@ -28,6 +28,7 @@ pub struct Crowd {
     pub unmet: TargetId,
     /// How many containers have been given a part of it by estimate.
     pub containers: u32,
+    pub usual_size: u64,
 }
 
 pub struct Targets {
@@ -101,7 +102,11 @@ impl Targets {
         }
         let (sorted, mut crowds) = (all.len(), Vec::new());
         for (account, balance) in ledger.accounts.balances().filter(|own| is_crowd(own) && is_sought(own.0)) {
-            crowds.push(Crowd { unmet: all.len() as TargetId, containers: 0 });
+            crowds.push(Crowd {
+                unmet: all.len() as TargetId,
+                containers: 0,
+                usual_size: balance.bytes / balance.count,
+            });
             all.push(Target { address: 0, size: 0, account, balance, born: 0, is_object: false });
         }
         Targets {

@@ -60,7 +60,7 @@ impl Graph {
             self.referents(object, most, children);
             if children.len() >= MAX_CHILDREN {
                 children.clear();
-                self.sample_items(object, MAX_CHILDREN, children);
+                self.sample_items(object, MAX_CHILDREN / 3, MAX_CHILDREN / 3, children);
                 self.is_sampled = true;
             }
         }
@@ -118,9 +118,15 @@ impl Graph {
         });
     }
 
-    /// About `most` of what a container refers to: both its ends, as one of them has the newest items, and an even
-    /// spread of the rest. The ends come first, in case time runs out. Returns how many are from the ends, and the stride of the others.
-    pub fn sample_items(&self, container: Object, most: usize, found: &mut Vec<Object>) -> (usize, usize) {
+    /// Some of what a container refers to: `end` from both its ends, as one of them has the newest items, and an even
+    /// `spread` of the rest. The ends come first, in case time runs out. Returns how many are from the ends, and the stride of the others.
+    pub fn sample_items(
+        &self,
+        container: Object,
+        end: usize,
+        spread: usize,
+        found: &mut Vec<Object>,
+    ) -> (usize, usize) {
         // SAFETY: see `Graph::new`; only a list's items are read. Those need not be gone through one by one.
         let items = unsafe { (container.class() == self.api.PyList_Type).then(|| container.list_items()) };
         let mut total = items.map_or(0, <[Object]>::len);
@@ -131,9 +137,10 @@ impl Graph {
             });
         }
         // Items often repeat a short pattern, as a dict's keys and values do. The stride must not keep in step with it.
-        let end = most / 3;
-        let stride =
-            (total.div_ceil(end)..).find(|stride| [2, 3, 5, 7].iter().all(|period| stride % period != 0)).unwrap_or(1);
+
+        let stride = (total.div_ceil(spread)..)
+            .find(|stride| [2, 3, 5, 7].iter().all(|period| stride % period != 0))
+            .unwrap_or(1);
         let mut chosen = Vec::new();
         let mut offer = |index: usize, child: Object| {
             let from_an_end = index.min(total - 1 - index.min(total - 1));

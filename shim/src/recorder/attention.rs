@@ -198,6 +198,14 @@ impl Attention {
         }
     }
 
+    pub fn accounts_once_owned(&self) -> FxHashSet<Account> {
+        self.accounts.iter().filter(|(_, climb)| climb.was_owned).map(|(&account, _)| account).collect()
+    }
+
+    pub fn gain_since_census(&self, account: &Account) -> Bytes {
+        self.accounts.get(account).map_or(0, |climb| climb.grown() - climb.at_census.1)
+    }
+
     /// Whether any of these has kept rising since the last census, still is, and has grown by `least`.
     pub fn any_climbs(&self, accounts: &[Account], least: Bytes) -> bool {
         let climbs = |climb: &Climb| {
