@@ -13,7 +13,7 @@ use crate::replay::sites::Frame;
 use crate::replay::space_name;
 use crate::units::{DAY, plural, size};
 use crate::verdict::case::{Case, What};
-use crate::verdict::cohorts::Cohort;
+use crate::verdict::cohorts::{Cohort, levels};
 use crate::verdict::policy::{Excuse, Judged, Ruling};
 use crate::verdict::sizes::LEAK_IN_ALL;
 use leakline_trace::{Account, NodeId, Pool, Space, StackId};
@@ -80,8 +80,13 @@ impl Findings<'_> {
                     Some(draft)
                         if subject.accounts.is_empty() && judged.ruling != Ruling::Excused(Excuse::FirstTouch) =>
                     {
-                        growth = growth.wrapping_add(draft.grown_bytes as i64);
-                        drafts.push((judged.ruling, Finding { growth_bytes: draft.grown_bytes as i64, ..draft }));
+                        // What was freed after the space was counted may stay in RSS, and must not count twice.
+                        let floor = levels(&subject.by_floor, judged.case.end);
+                        let later = floor.get(tick).map_or(0.0, |then| floor[judged.case.end] - then).max(0.0);
+                        let later = if judged.ruling == Ruling::Leak { 0 } else { later as u64 };
+                        let growth_bytes = draft.grown_bytes.saturating_sub(later) as i64;
+                        growth = growth.wrapping_add(growth_bytes);
+                        drafts.push((judged.ruling, Finding { growth_bytes, ..draft }));
                     }
                     Some(draft) if judged.ruling == Ruling::Leak => {
                         let parts = apart::by_fix(Finding { growth_bytes: own, ..draft });

@@ -113,7 +113,9 @@ pub fn build(trace: &Trace, options: &Options) -> Result<Report> {
     warnings.retain(|warning| seen.insert(warning.clone()));
     findings.sort_by_key(|finding| {
         let bytes = if finding.is_leak { finding.live_bytes } else { finding.grown_bytes };
-        Reverse((finding.is_leak, finding.undecided.is_some(), !finding.is_rest, bytes))
+        // A leak that has a line is the better lead.
+        let is_explained_leak = finding.is_leak && finding.kind != Kind::Unexplained;
+        Reverse((finding.is_leak, is_explained_leak, finding.undecided.is_some(), !finding.is_rest, bytes))
     });
     let damaged = !trace.unreadable.is_empty() || trace.processes.iter().any(|process| process.damage.is_some());
     let partial = damaged || trace.processes.iter().any(|process| process.ending.is_none());

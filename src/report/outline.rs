@@ -97,7 +97,12 @@ impl<'a> Outliner<'a> {
         let (clock, cohorts) = (&self.sizes.clock.readings, &case.subject.by_floor[..]);
         let series =
             Series { clock, cohorts, start: case.stretch.start.min(case.end), end: case.end, has_births: false };
-        let survivors = series.survivors();
+        let mut survivors = series.survivors();
+        // A few long lives among crumbs make all else too young to prove a leak, but it is still there to be listed.
+        if survivors.too_young.bytes > 8.0 * survivors.freed.iter().map(|cohort| cohort.amount.bytes).sum::<f64>() {
+            let alive = Vec::from_iter(cohorts.iter().copied().filter(|cohort| cohort.is_alive_at(survivors.end)));
+            survivors.births = Series { cohorts: &alive, end: survivors.end, ..series }.survivors().births;
+        }
         // A gauge's first reading is no rise. Nor is what a line made before the loop, unless it lies in the loop.
         let is_in_loop =
             |nest: &crate::replay::nests::Nest| nest.step_contains(&self.sizes.process.catalog, case.subject.stack);

@@ -11,6 +11,10 @@ use leakline_trace::{Frame, NodeId, Pool, StackId};
 /// A statement that keeps allocating is looked at ever more seldom, so that its count lags by at most this part.
 const THINNING: u32 = 128;
 
+/// A reading takes microseconds. A statement whose runs of tensors keep coming gets half as many after each so many.
+const READINGS_PER_HALVING: u16 = 1024;
+const MOST_HALVINGS: u16 = 6;
+
 /// One operator makes a few tensors, and one call into torch any number.
 const TENSORS_OF_A_CALL: u32 = 8;
 
@@ -24,13 +28,17 @@ pub fn is_due(lane: &Lane, event: &Event) -> bool {
     let (leaf, (last, run)) = (table::stack(event.stack).python, lane.owner.0.repeated.get());
     let run = if leaf == last { run.saturating_add(1) } else { 0 };
     lane.owner.0.repeated.set((leaf, run));
-    let is_run = if matches!(event.pool, Pool::Heap | Pool::LibraryBlock(_)) {
+    let is_on_time = |least: u32| run.is_multiple_of((run / THINNING).max(least).next_power_of_two());
+    if matches!(event.pool, Pool::Heap | Pool::LibraryBlock(_)) {
         // Exact mode records the dozens of small blocks that any one call makes.
-        run >= THINNING || event.size >= LARGE as u64
-    } else {
-        run >= TENSORS_OF_A_CALL && is_users(leaf)
-    };
-    is_run && run.is_multiple_of((run / THINNING).max(1).next_power_of_two())
+        return (run >= THINNING || event.size >= LARGE as u64) && is_on_time(1);
+    }
+    run >= TENSORS_OF_A_CALL && {
+        let readings = &lane.owner.0.readings[usize::from(leaf.0 as u8)];
+        let is_due = is_on_time(1 << (readings.get() / READINGS_PER_HALVING).min(MOST_HALVINGS)) && is_users(leaf);
+        readings.set(readings.get().saturating_add(is_due.into()));
+        is_due
+    }
 }
 
 fn is_users(node: NodeId) -> bool {

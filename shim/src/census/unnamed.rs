@@ -32,14 +32,8 @@ pub fn remember(graph: &Graph, roots: &[Root]) {
         let length = graph.length(root.node).filter(|&length| length >= LEAST_LENGTH && root.hold != Hold::Garbage)?;
         let container = graph.object(root.node)?;
         // SAFETY: see `Graph::new`.
-        Some(Unnamed {
-            container,
-            class: unsafe { container.class() },
-            length,
-            idle: 0,
-            name: name.clone(),
-            hold: root.hold,
-        })
+        let class = unsafe { container.class() };
+        Some(Unnamed { container, class, length, idle: 0, name: name.clone(), hold: root.hold })
     };
     let mut known = KNOWN.take().unwrap_or_default();
     *known = roots.iter().filter_map(describe).collect();

@@ -44,6 +44,8 @@ pub struct Owner {
     pub is_new: Cell<bool>,
     /// The Python frame of the last exact block, and how many came from it just before.
     pub repeated: Cell<(NodeId, u32)>,
+    /// How often a run of tensors has had the iterators read, by the low byte of its frame's id.
+    pub readings: [Cell<u16>; 256],
 }
 
 static LANES: AtomicPtr<Lane> = AtomicPtr::new(std::ptr::null_mut());
