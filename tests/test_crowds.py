@@ -32,3 +32,10 @@ def test_no_byte_is_given_away_twice(run, moment):
 def test_a_mark_searches_the_libraries_if_they_have_any_part_in_the_tensors(leakline, how):
     space = space_at(leakline.python("lent_dataset.py", how), "loaded")
     assert any("linecache.cache" in holder["path"] for site in space["sites"] for holder in site["holders"]), space
+
+
+def test_the_items_of_a_list_that_is_being_built_are_no_garbage(leakline):
+    (site,) = space_at(leakline.python("loaded_records.py"), "halfway")["sites"]
+    holder = site["holders"][0]
+    assert (holder["path"], holder["bytes"]) == ("<unreachable list>[*][0]", 5_000 * TENSOR)
+    assert holder["cause"] != "garbage"

@@ -42,12 +42,15 @@ fn describe_model(graph: &mut Graph, roots: &[Root], occasion: Occasion) -> Opti
     model::describe(graph, roots, occasion, &peak_times)
 }
 
-/// Also gives the time spent on reading code, which later censuses will not have to.
+/// `strays` are given if every object was searched. Also gives the time spent on reading code, which later censuses will not have to.
 fn conclude(mut graph: Graph, mut roots: Vec<Root>, scope: Scope, strays: Option<Vec<Strays>>) -> (Findings, u64) {
     graph.deadline = clock::on_this_thread() + graph.walk_time / 2;
     let wanted = graph.wanted();
     roots.splice(..0, namespaces::classes(&graph, &wanted));
     let mut paths = paths::walk(&mut graph, &roots, wanted);
+    if strays.is_some() {
+        unnamed::remember(&graph, &paths);
+    }
     let chosen = holders::choose(&paths);
     graph.deadline = clock::on_this_thread() + graph.walk_time / 4;
     caps::find(&mut graph, &mut paths, &chosen);
@@ -156,9 +159,7 @@ unsafe fn everywhere(api: &'static Api, scope: Scope) -> Option<Findings> {
     };
     graph.partial |= listed.is_none();
     if let Some(listed) = listed {
-        let nameless = unreachable::find(&mut graph, &listed);
-        unnamed::remember(&graph, &nameless);
-        roots.extend(nameless);
+        roots.extend(unreachable::find(&mut graph, &listed));
     }
     if let Some(mut adopted) = graph.targets.adopted.take() {
         recorder::with(|recorder| recorder.adopt(&mut adopted));

@@ -2,15 +2,19 @@
 //! search of everything to find one, so later censuses are told where it is, for as long as it grows.
 
 use super::graph::Graph;
+use super::link::Link;
+use super::paths::{Paths, Visit};
 use super::roots::{Name, Root, Tier};
 use crate::cpython::{collector, object::Object};
 use crate::sys::kept::Kept;
-use leakline_trace::Hold;
+use leakline_trace::{Bytes, Hold};
+use rustc_hash::FxHashMap;
 use std::cmp::Reverse;
 use std::rc::Rc;
 
-const MOST: usize = 16;
-const LEAST_LENGTH: usize = 64;
+const MOST: usize = 4;
+const LEAST_BYTES: Bytes = 16 << 10;
+const LEAST_LENGTH: usize = 8;
 /// One census can follow another at once, so a container is forgotten only when this many have seen it stand still.
 const MOST_IDLE: u8 = 3;
 
@@ -25,20 +29,28 @@ struct Unnamed {
 
 static KNOWN: Kept<Vec<Unnamed>> = Kept::new();
 
-/// `roots` are those of the objects that no name reaches.
-pub fn remember(graph: &Graph, roots: &[Root]) {
-    let describe = |root: &Root| {
-        let Name::Nameless(name) = &root.name else { return None };
-        let length = graph.length(root.node).filter(|&length| length >= LEAST_LENGTH && root.hold != Hold::Garbage)?;
-        let container = graph.object(root.node)?;
+/// After a search of everything, keeps those that hold most.
+pub fn remember(graph: &Graph, paths: &Paths) {
+    let (mut roots, mut held) = (Vec::new(), FxHashMap::<usize, Bytes>::default());
+    for (index, visit) in paths.visits.iter().enumerate() {
+        roots.push(visit.from.map_or(index, |from| roots[from as usize]));
+        for owned in graph.owned(visit.node).iter().filter(|_| paths.get(visit.path).tier == Tier::Unreachable) {
+            *held.entry(roots[index]).or_default() += graph.targets.all[owned.target as usize].balance.bytes;
+        }
+    }
+    let mut held = Vec::from_iter(held.into_iter().filter(|&(_, bytes)| bytes >= LEAST_BYTES));
+    held.sort_by_key(|&(_, bytes)| Reverse(bytes));
+    let describe = |(root, _): (usize, Bytes)| {
+        let Visit { node, path, .. } = paths.visits[root];
+        let (path, container) = (paths.get(path), graph.object(node)?);
+        let Link::Nameless(name) = &path.link else { return None };
+        let length = graph.length(node).filter(|&length| length >= LEAST_LENGTH && path.hold != Hold::Garbage)?;
         // SAFETY: see `Graph::new`.
         let class = unsafe { container.class() };
-        Some(Unnamed { container, class, length, idle: 0, name: name.clone(), hold: root.hold })
+        Some(Unnamed { container, class, length, idle: 0, name: name.clone(), hold: path.hold })
     };
     let mut known = KNOWN.take().unwrap_or_default();
-    *known = roots.iter().filter_map(describe).collect();
-    known.sort_by_key(|own| Reverse(own.length));
-    known.truncate(MOST);
+    *known = held.into_iter().filter_map(describe).take(MOST).collect();
     KNOWN.put(known);
 }
 
