@@ -135,7 +135,9 @@ unsafe fn without_libraries(api: &'static Api) -> Option<Findings> {
     // SAFETY: the caller's promise.
     let mut graph = unsafe { begin(api, WALK_TIME, CROWD) }?;
     let roots = namespaces::find(&mut graph, &[Tier::User, Tier::LibraryFrame]);
-    if graph.may_share_with_others(&roots) {
+    // Without a crowd every item is read, which must not be done twice.
+    let items: usize = graph.postponed.iter().filter_map(|&id| graph.length(id)).sum();
+    if graph.targets.crowds.is_empty() && items > DATASET || graph.may_share_with_others(&roots) {
         return None;
     }
     expand_long_containers(&mut graph, Scope::Mark);

@@ -20,9 +20,8 @@ static HELPER: Worker = Worker::new(c"leakline-census", help);
 /// How long the main thread gets to take a census before the helper does.
 const HEAD_START: u64 = 30 * MILLISECOND;
 
-/// Growth whose holder is known gets no further census once they take this long, as the next would take half as
-/// long again. The report scales the last one.
-const LONGEST_REPEATED: u64 = 14 * MILLISECOND;
+/// Growth whose holder is known gets no further census once they take this long. The report scales the last one.
+const LONGEST_REPEATED: u64 = 20 * MILLISECOND;
 
 /// When growth called for a census, or 0. One that is under way then serves as well.
 static WANTED: AtomicU64 = AtomicU64::new(0);
